@@ -1,0 +1,1 @@
+"""Attackers, baselines, figures and the report."""

@@ -1,0 +1,71 @@
+"""From a photo to the square uint8 array that the encoder takes, in training and in use."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from specpriv_jax.errors import SpecprivError
+
+MAX_PIXELS = 120_000_000
+IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+# Pillow knows more formats, some of which (EPS) start other programs.
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Cuts a square of `crop` times the shorter side and resizes it to `size` pixels."""
+
+    size: int
+    channels: int
+    crop: float = 1.0
+    crop_center_y: float = 0.5
+
+    def __call__(self, image: Image.Image | np.ndarray) -> np.ndarray:
+        """Takes a Pillow image or a uint8 array; returns uint8 of shape (size, size, channels)."""
+        shape = (self.size, self.size, self.channels)
+        if isinstance(image, np.ndarray):
+            image = image[..., None] if image.ndim == 2 else image
+            if image.shape == shape and self.crop == 1:
+                return image
+            image = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+        image = _opaque_8_bit(image).convert("L" if self.channels == 1 else "RGB")
+        side = self.crop * min(image.size)
+        left = (image.width - side) / 2
+        top = min(max(self.crop_center_y * image.height - side / 2, 0), image.height - side)
+        box = (left, top, left + side, top + side)
+        resized = image.resize((self.size, self.size), Image.Resampling.BICUBIC, box=box)
+        return np.asarray(resized).reshape(shape)
+
+
+def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
+    """Decodes a file, upright. Errors call it `name`."""
+    too_large = SpecprivError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            with Image.open(file, formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise too_large
+                return ImageOps.exif_transpose(image)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        raise SpecprivError(f"{name} is not an image in {', '.join(_FORMATS)} format.") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise SpecprivError(f"{name} cannot be read as an image: {error}") from error
+
+
+def _opaque_8_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey instead of scaling it
+        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.mode == "F":
+        return Image.fromarray((np.asarray(image) * 255).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white, image.convert("RGBA"))
+    return image

@@ -1,0 +1,1 @@
+"""Data sources, all read into one `Dataset` record."""

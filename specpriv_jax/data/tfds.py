@@ -1,0 +1,109 @@
+"""Data sets prepared by tensorflow-datasets in array_record format, read without TensorFlow."""
+
+import importlib.util
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from specpriv_jax.data.dsprites import factor_labels
+from specpriv_jax.data.records import Annotations, Label, Source
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.settings.parse import flatten
+
+_SPRITE_FACTORS = ("shape", "scale", "orientation", "x_position", "y_position")
+
+
+def locate(name: str) -> Path:
+    """The folder of `NAME[/CONFIG][:VERSION]`, prepared first where TensorFlow is installed."""
+    if not re.fullmatch(r"\w+(/\w[\w.-]*)?(:[\d.]+)?", name):
+        raise SpecprivError(f"'tfds:{name}' should read tfds:NAME[/CONFIG][:VERSION].")
+    root = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
+    path, _, version = name.partition(":")
+    found = [info.parent for info in (root / path).glob(f"{version or '*'}/dataset_info.json")]
+    if found:
+        return max(found, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])
+    if importlib.util.find_spec("tensorflow") is None:
+        raise SpecprivError(
+            f"tfds:{name} is not prepared in {root}. Point TFDS_DATA_DIR at a prepared copy, or "
+            "install the 'tfds-prepare' extra, which lets specpriv download and prepare it."
+        )
+    import tensorflow_datasets as tfds
+
+    try:
+        builder = tfds.builder(name, data_dir=root, file_format="array_record")
+        builder.download_and_prepare()
+    except Exception as error:  # builders raise whatever their downloads and parsers do
+        raise SpecprivError(f"tfds:{name} could not be prepared: {error}") from error
+    return Path(builder.data_dir)
+
+
+def read(folder: Path) -> Source:
+    import tensorflow_datasets as tfds
+
+    builder = tfds.builder_from_directory(folder)
+    if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+        raise SpecprivError(f"{folder} must be prepared with file_format='array_record'.")
+    features = _leaves(builder.info.features, tfds.features.FeaturesDict)
+    pictures = [name for name, kind in features.items() if isinstance(kind, tfds.features.Image)]
+    if not pictures:
+        raise SpecprivError(f"{folder} has no image feature.")
+    picture = "image" if "image" in pictures else pictures[0]
+    scalars = [name for name, kind in features.items() if getattr(kind, "shape", None) == ()]
+    splits = sorted(builder.info.splits, key=lambda split: split != "train")
+
+    def records(**options: Any) -> Iterator[dict[str, Any]]:
+        try:
+            for split in splits:
+                yield from map(flatten, builder.as_data_source(split, **options))
+        except (OSError, RuntimeError, ValueError) as error:
+            raise SpecprivError(f"{folder} is truncated or damaged: {error}") from error
+
+    columns: dict[str, list[Any]] = {name: [] for name in scalars}
+    for record in records(decoders={picture: tfds.decode.SkipDecoding()}):
+        for name in scalars:
+            columns[name].append(record[name])
+    sizes = [builder.info.splits[split].num_examples for split in splits]
+    test = np.repeat([split != "train" for split in splits], sizes)
+    arrays = {name: np.array(column) for name, column in columns.items()}
+    is_dsprites = all(f"label_{factor}" in arrays for factor in _SPRITE_FACTORS)
+    annotations = (
+        _dsprites(arrays)
+        if is_dsprites
+        else Annotations(
+            _labels(arrays, features),
+            identities=arrays.get("identity.Identity_No"),
+            official_test=test if 0 < test.sum() < len(test) else None,
+        )
+    )
+    scale = np.uint8(255 if is_dsprites else 1)  # its pixels are 0 or 1
+    return Source(len(test), lambda: (r[picture] * scale for r in records()), annotations)
+
+
+def _leaves(features: Any, container: type, prefix: str = "") -> dict[str, Any]:
+    leaves = {}
+    for name, kind in features.items():
+        nested = isinstance(kind, container)
+        leaves |= _leaves(kind, container, f"{prefix}{name}.") if nested else {prefix + name: kind}
+    return leaves
+
+
+def _labels(arrays: Mapping[str, np.ndarray], features: Mapping[str, Any]) -> dict[str, Label]:
+    labels = {}
+    for name, values in arrays.items():
+        classes = ("no", "yes") if values.dtype == bool else getattr(features[name], "names", None)
+        if classes:
+            labels[name.removeprefix("attributes.")] = Label(values.astype(np.int32), (*classes,))
+    return labels
+
+
+def _dsprites(arrays: Mapping[str, np.ndarray]) -> Annotations:
+    factors = np.stack([arrays[f"label_{factor}"] for factor in _SPRITE_FACTORS], axis=1)
+    pose = np.stack([arrays[f"value_{factor}"] for factor in _SPRITE_FACTORS[2:]], axis=1)
+    shape = Label(factors[:, 0].astype(np.int32), ("square", "ellipse", "heart"))
+    labels = factor_labels(shape, factors[:, 1], pose / (2 * math.pi, 1, 1))
+    return Annotations(labels, factors=factors)

@@ -1,0 +1,90 @@
+"""Orbax checkpoints of host arrays, which open on any number of devices and in any folder."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import serialization, traverse_util
+
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.files import digest
+
+_CHECKSUM = "checksum"
+
+
+def latest_step(folder: Path) -> int | None:
+    """Orbax renames a step's folder to its number only once it is complete."""
+    return max((int(p.name) for p in folder.glob("*") if p.name.isdigit()), default=None)
+
+
+def save(folder: Path, step: int, state: Any) -> None:
+    """Saves the state, and keeps the step before it."""
+    import orbax.checkpoint as ocp
+
+    leaves = {name: np.asarray(leaf) for name, leaf in _flatten(state).items() if np.size(leaf)}
+    leaves[_CHECKSUM] = _checksum(leaves)
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
+        if not manager.save(step, args=ocp.args.StandardSave(leaves)):
+            raise SpecprivError(f"{folder} already holds step {step} or a later one.")
+
+
+def load(folder: Path) -> dict[str, Any]:
+    """The latest checkpoint as nested dictionaries of NumPy arrays."""
+    return traverse_util.unflatten_dict(_read(folder), sep="|")
+
+
+def restore(folder: Path, like: Any) -> Any:
+    """The latest checkpoint in the structure of `like`, whose shapes it must have."""
+    saved = _read(folder)
+    state = traverse_util.flatten_dict(serialization.to_state_dict(like), True, sep="|")
+    for name, leaf in _flatten(like).items():
+        if not np.size(leaf):
+            continue
+        if name not in saved or saved[name].shape != np.shape(leaf):
+            found = f"shape {saved[name].shape}" if name in saved else "nothing"
+            raise SpecprivError(
+                f"The checkpoint in {folder} does not fit this model: for {name} it holds "
+                f"{found}, where shape {np.shape(leaf)} is needed."
+            )
+        state[name] = saved[name]
+    return serialization.from_state_dict(like, traverse_util.unflatten_dict(state, sep="|"))
+
+
+def _flatten(state: Any) -> dict[str, Any]:
+    leaves = traverse_util.flatten_dict(serialization.to_state_dict(state), sep="|")
+    return {name: leaf for name, leaf in leaves.items() if leaf is not None}
+
+
+def _checksum(leaves: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(digest(leaves)), np.uint8)
+
+
+def _read(folder: Path) -> dict[str, np.ndarray]:
+    import orbax.checkpoint as ocp
+
+    step = latest_step(folder)
+    if step is None:
+        raise SpecprivError(f"The checkpoint in {folder} is missing.")
+    path = folder.resolve() / str(step)
+    # Orbax and asyncio log their own accounts of a failure, which the message below replaces.
+    silenced = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        leaves = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(path / "default")
+        leaves = {name: np.asarray(leaf) for name, leaf in leaves.items()}
+        if not np.array_equal(leaves.pop(_CHECKSUM), _checksum(leaves)):
+            raise ValueError("its checksum does not match")
+    except Exception as error:  # orbax and tensorstore raise many kinds, even plain Exception
+        reason = str(error).partition("\n")[0][:120]
+        raise SpecprivError(
+            f"The checkpoint {path} is damaged ({reason}). Restore it from a copy. Or delete it, "
+            "and the phase.json above it if there is one, and train again."
+        ) from error
+    finally:
+        logging.disable(silenced)
+    return leaves

@@ -1,0 +1,63 @@
+"""Which devices train, and the collectives that make a step independent of their number."""
+
+import os
+from typing import Any
+
+import jax
+from jax import lax
+
+from specpriv_jax.files import cache_dir
+
+Array = jax.Array
+AXIS = "devices"
+
+
+def configure_process() -> None:
+    """Makes CPU cores devices, which beats one threaded device, and caches compiled steps.
+
+    It must run before JAX's first computation, and leaves the user's own choices alone.
+    """
+    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.getenv("XLA_FLAGS", "")
+    if not chosen:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", min(8, 1 << ((cores or 1).bit_length() - 1)))
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def describe() -> str:
+    devices = jax.local_devices()
+    return f"{len(devices)} x {devices[0].device_kind} ({', '.join(map(str, devices))})"
+
+
+def for_batch(batch_size: int) -> tuple[Any, ...]:
+    """All local devices, or as many as divide the batch evenly."""
+    devices = jax.local_devices()
+    return tuple(devices[: max(n for n in range(1, len(devices) + 1) if batch_size % n == 0)])
+
+
+def count(axis_name: str | None) -> int:
+    return 1 if axis_name is None else lax.axis_size(axis_name)
+
+
+def mean(tree: Any, axis_name: str | None) -> Any:
+    return tree if axis_name is None else lax.pmean(tree, axis_name)
+
+
+def gather(x: Array, axis_name: str | None) -> Array:
+    """The whole batch, from each device's share."""
+    return x if axis_name is None else lax.all_gather(x, axis_name, tiled=True)
+
+
+def share(x: Array, axis_name: str | None) -> Array:
+    """This device's share of the whole batch."""
+    if axis_name is None:
+        return x
+    rows = len(x) // count(axis_name)
+    return lax.dynamic_slice_in_dim(x, lax.axis_index(axis_name) * rows, rows)
+
+
+def draw(sampler: Any, key: Array, shape: tuple[int, ...], axis_name: str | None) -> Array:
+    """Random values of local `shape` that depend only on each example's place in the batch."""
+    return share(sampler(key, (shape[0] * count(axis_name), *shape[1:])), axis_name)

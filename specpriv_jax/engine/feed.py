@@ -1,0 +1,40 @@
+"""Batches as a pure function of the step number, so that a resumed run sees the same ones."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Feed:
+    """Draws `rows` of `columns`: shuffled each epoch, or evenly by class if `balance` is given."""
+
+    columns: Mapping[str, np.ndarray]
+    rows: np.ndarray
+    batch_size: int
+    seed: int
+    balance: np.ndarray | None = None  # the class of each of `rows`
+
+    def rows_at(self, step: int) -> np.ndarray:
+        if self.balance is not None:
+            draws = np.random.default_rng((self.seed, step)).random(self.batch_size)
+            return self.rows[np.searchsorted(self._cumulative, draws * self._cumulative[-1])]
+        first = step * self.batch_size
+        epochs, places = np.divmod(np.arange(first, first + self.batch_size), len(self.rows))
+        orders = {epoch: _shuffle(self.seed, epoch, len(self.rows)) for epoch in np.unique(epochs)}
+        return self.rows[np.concatenate([order[places[epochs == e]] for e, order in orders.items()])]
+
+    def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: np.asarray(column[rows]) for name, column in self.columns.items()}
+
+    @functools.cached_property
+    def _cumulative(self) -> np.ndarray:
+        assert self.balance is not None
+        return np.cumsum(1 / np.bincount(self.balance)[self.balance])
+
+
+@functools.lru_cache(maxsize=4)
+def _shuffle(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng((seed, epoch)).permutation(count)

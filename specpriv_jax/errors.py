@@ -1,0 +1,17 @@
+"""The one error that users are meant to see, and wording shared by its messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SpecprivError(Exception):
+    """A problem that the user can fix. The command line prints the message and exits with 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> SpecprivError:
+    """The error for a name that does not exist, with the nearest match and all known names."""
+    names = sorted(known)
+    by_case = {candidate.lower(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(name.lower(), by_case, n=1)
+    hint = f" Did you mean '{by_case[nearest[0]]}'?" if nearest else ""
+    return SpecprivError(f"Unknown {what} '{name}'.{hint} Known: {', '.join(names) or 'none'}.")

@@ -1,0 +1,1 @@
+"""Networks. No module here does I/O."""

@@ -1,0 +1,129 @@
+"""The encoder and the decoder, and the pure functions that join them to the front end."""
+
+import dataclasses
+from typing import Any
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from specpriv_jax.nets import spectrum
+from specpriv_jax.nets.conv import Upsample
+from specpriv_jax.nets.layers import Mlp, Pyramid
+from specpriv_jax.settings.schema import AutoencoderConfig
+
+Array = jax.Array
+Params = dict[str, Any]
+
+
+class Encoder(nn.Module):
+    """`hybrid` adds a linear map of the front end's vector to the convolutional mean."""
+
+    config: AutoencoderConfig
+
+    @nn.compact
+    def __call__(self, image: Array, vector: Array) -> tuple[Array, Array]:
+        config = self.config
+        side = 4 if config.encoder == "conv" else 3
+        features = vector if config.encoder == "dense" else Pyramid(config.widths, side)(image)
+        mean, log_variance = jnp.split(Mlp(config.hidden, 2 * config.latent)(features), 2, axis=1)
+        if config.encoder == "hybrid":
+            mean = 0.1 * mean + nn.Dense(config.latent, name="shortcut")(0.3 * vector)
+            log_variance = 0.3 * log_variance - 2
+        return mean, log_variance
+
+
+class Decoder(nn.Module):
+    """Gives an image, or for `spectrum` the front end's vector."""
+
+    config: AutoencoderConfig
+    size: int
+    channels: int
+
+    @nn.compact
+    def __call__(self, z: Array) -> Array:
+        config, hidden = self.config, self.config.hidden[::-1]
+        if config.decoder == "dense":
+            pixels = Mlp(hidden, self.size**2 * self.channels)(z)
+            return pixels.reshape(-1, self.size, self.size, self.channels)
+        if config.decoder == "spectrum":
+            features = jnp.concatenate([z, 0.3 * nn.relu(Mlp(hidden[:-1], hidden[-1])(z))], axis=1)
+            outputs = 2 * self.channels * (2 * config.band - 1) * config.band
+            return 0.1 * nn.Dense(outputs)(features)
+        side = -(-self.size // 2 ** len(config.widths))
+        x = Mlp(hidden, side**2 * config.widths[-1])(z).reshape(len(z), side, side, -1)
+        for width in (*config.widths[-2::-1], self.channels):
+            x = Upsample(width)(nn.relu(x))
+        margin = (x.shape[1] - self.size) // 2
+        return x[:, margin : margin + self.size, margin : margin + self.size]
+
+
+@dataclasses.dataclass(frozen=True)
+class Autoencoder:
+    """Pure functions of `params`, which holds `front_end`, `encoder` and `decoder`.
+
+    A researcher's own `encoder` maps the front end's image to (mean, log variance). Their own
+    `decoder` maps codes to images: logits with the Bernoulli loss, pixels otherwise.
+    """
+
+    config: AutoencoderConfig
+    size: int
+    channels: int
+    encoder: nn.Module | None = None
+    decoder: nn.Module | None = None
+
+    def init(self, key: Array, statistics: spectrum.Statistics) -> Params:
+        inputs = self._encoder_inputs(statistics, statistics["mean"][None])
+        encoder_key, decoder_key = jax.random.split(key)
+        code = jnp.zeros((1, self.config.latent))
+        return {
+            "front_end": statistics,
+            "encoder": self._encoder().init(encoder_key, *inputs)["params"],
+            "decoder": self._decoder().init(decoder_key, code)["params"],
+        }
+
+    def encode(self, params: Params, images: Array) -> tuple[Array, Array]:
+        """The posterior's mean and log variance."""
+        chex.assert_shape(images, (None, self.size, self.size, self.channels))
+        inputs = self._encoder_inputs(params["front_end"], spectrum.as_float(images))
+        posterior: Any = self._encoder().apply({"params": params["encoder"]}, *inputs)
+        mean, log_variance = posterior
+        chex.assert_shape([mean, log_variance], (len(images), self.config.latent))
+        return mean, jnp.clip(log_variance, -14, 6)  # exp must stay finite and non-zero
+
+    def render(self, params: Params, z: Array) -> Array:
+        """The decoder's unbounded output, as the reconstruction loss takes it."""
+        chex.assert_shape(z, (None, self.config.latent))
+        config = self.config
+        output: Any = self._decoder().apply({"params": params["decoder"]}, z)
+        if self.decoder is None and config.decoder == "spectrum":
+            coefficients = spectrum.from_vector(output, config.band)
+            exponent = config.spectral_exponent if config.reconstruction == "spectral" else 0.5
+            return spectrum.synthesise(params["front_end"], coefficients, config.band, exponent)
+        chex.assert_shape(output, (len(z), self.size, self.size, self.channels))
+        if self.decoder is None and config.reconstruction != "bernoulli":
+            return params["front_end"]["mean"][None] + 0.1 * output
+        return output
+
+    def decode(self, params: Params, z: Array) -> Array:
+        """Images in [0, 1]."""
+        output = self.render(params, z)
+        bernoulli = self.config.reconstruction == "bernoulli"
+        return nn.sigmoid(output) if bernoulli else jnp.clip(output, 0, 1)
+
+    def _encoder(self) -> nn.Module:
+        return self.encoder or Encoder(self.config)
+
+    def _decoder(self) -> nn.Module:
+        return self.decoder or Decoder(self.config, self.size, self.channels)
+
+    def _encoder_inputs(self, statistics: spectrum.Statistics, images: Array) -> tuple[Array, ...]:
+        config = self.config
+        if config.front_end == "pixels":
+            image = (images - statistics["mean"][None]) / jnp.sqrt(statistics["power"].mean() + 1e-8)
+            vector = image.reshape(len(image), -1)
+        else:
+            coefficients = spectrum.analyse(statistics, images, config.band, config.whitening)
+            image, vector = spectrum.as_image(coefficients), spectrum.as_vector(coefficients)
+        return (image,) if self.encoder else (image, vector)

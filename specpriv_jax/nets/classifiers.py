@@ -1,0 +1,69 @@
+"""Image classifiers: task models, attackers and the GAN's discriminator."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from specpriv_jax.nets.conv import Conv
+from specpriv_jax.nets.layers import Pyramid
+from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.settings.schema import TaskModelConfig
+
+Array = jax.Array
+
+
+class Cnn(nn.Module):
+    """A small network without batch statistics. It sows its last hidden layer as `hidden`."""
+
+    widths: Sequence[int]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        features = Pyramid(self.widths)(4 * (as_float(images) - 0.5))
+        hidden = nn.relu(nn.Dense(self.widths[-1])(features))
+        self.sow("intermediates", "hidden", hidden)
+        return nn.Dense(self.outputs)(hidden)
+
+
+class ResNet18(nn.Module):
+    """He et al. 2016. In training, batch statistics are shared over the devices of `axis_name`."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool = False, axis_name: str | None = None) -> Array:
+        def layer(x: Array, width: int, side: int, stride: int) -> Array:
+            x = Conv(width, side, stride, use_bias=False)(x)
+            return nn.BatchNorm(not train, momentum=0.9, axis_name=axis_name)(x)
+
+        x = nn.relu(layer(4 * (as_float(images) - 0.5), 64, 7, 2))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for width in (64, 64, 128, 128, 256, 256, 512, 512):
+            stride = 1 if width == x.shape[-1] else 2
+            y = layer(nn.relu(layer(x, width, 3, stride)), width, 3, 1)
+            x = nn.relu(y + (x if stride == 1 else layer(x, width, 1, stride)))
+        return nn.Dense(self.outputs)(x.mean((1, 2)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """A task model as a pure function of its parameters and images in [0, 1]."""
+
+    config: TaskModelConfig
+    classes: int
+
+    @property
+    def network(self) -> nn.Module:
+        if self.config.architecture == "resnet18":
+            return ResNet18(self.classes)
+        return Cnn(self.config.widths, self.classes)
+
+    def __call__(self, params: dict[str, Any], images: Array) -> Array:
+        """Logits. `params` holds the Flax collections and each class's `offsets`."""
+        variables = {name: value for name, value in params.items() if name != "offsets"}
+        logits: Any = self.network.apply(variables, images)
+        return logits + params["offsets"][None]

@@ -1,0 +1,36 @@
+"""Stacks of layers that several networks share."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+
+from specpriv_jax.nets.conv import Conv
+
+Array = jax.Array
+
+
+class Mlp(nn.Module):
+    hidden: Sequence[int]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = x.reshape(len(x), -1)
+        for width in self.hidden:
+            x = nn.relu(nn.Dense(width)(x))
+        return nn.Dense(self.outputs)(x)
+
+
+class Pyramid(nn.Module):
+    """One halving convolution for each width, flattened at the end."""
+
+    widths: Sequence[int]
+    side: int = 3
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for index, width in enumerate(self.widths):
+            side = self.side if index else 4
+            x = nn.relu(Conv(width, side if x.shape[1] > 1 else 1, stride=2)(x))
+        return x.reshape(len(x), -1)

@@ -1,0 +1,96 @@
+"""The Fourier front end: decorrelate colour, transform, drop the high band, flatten the rest.
+
+The transform hides nothing. It cuts redundancy, so that the networks behind it are smaller and
+see detail and background at comparable scales.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+Array = jax.Array
+Statistics = dict[str, Array]
+
+
+def as_float(images: Array) -> Array:
+    """uint8 pixels scaled to [0, 1]; floats are taken to be so already."""
+    return images / jnp.float32(255) if images.dtype == jnp.uint8 else jnp.asarray(images)
+
+
+@jax.jit
+def fit(images: Array) -> Statistics:
+    """The mean image, the principal colour axes and each axis's power spectrum."""
+    chex.assert_rank(images, 4)
+    images = as_float(images)
+    mean = images.mean(0)
+    centred = images - mean[None]
+    colours = centred.reshape(-1, images.shape[-1])
+    axes = jnp.linalg.eigh(colours.T @ colours)[1][:, ::-1]
+    spectra = transform({"axes": axes}, centred)
+    return {"mean": mean, "axes": axes, "power": (spectra.real**2 + spectra.imag**2).mean(0)}
+
+
+def transform(statistics: Statistics, images: Array) -> Array:
+    """The orthonormal half spectrum, of shape (count, channels, size, size // 2 + 1)."""
+    return jnp.fft.rfft2(jnp.einsum("nhwc,cd->ndhw", images, statistics["axes"]), norm="ortho")
+
+
+def gains(statistics: Statistics, band: int, exponent: float) -> Array:
+    """(power + floor)^(-exponent / 2), scaled to leave the data's total variance as it is.
+
+    The floor is the brightness power at the band's edge. It keeps near-empty bins, which hold
+    mostly compression noise, from being amplified without bound.
+    """
+    power = statistics["power"]
+    floor = power[0, band // 2 + 1, band] + 1e-5 * power.max() + 1e-12
+    gain = (power + floor) ** (-exponent / 2)
+    return gain * jnp.sqrt((power.sum() + 1e-12) / ((gain**2 * power).sum() + 1e-12))
+
+
+def low_band(spectra: Array, band: int) -> Array:
+    """The frequencies below `band` cycles an image: 2 band - 1 rows and `band` columns."""
+    return jnp.concatenate([spectra[..., :band, :band], spectra[..., 1 - band :, :band]], axis=-2)
+
+
+def analyse(statistics: Statistics, images: Array, band: int, whitening: float) -> Array:
+    """The flattened low band, with a mean square of 1 on the training data."""
+    spectra = transform(statistics, images - statistics["mean"][None])
+    return low_band(spectra, band) * _scale(statistics, band, whitening)[None]
+
+
+def synthesise(statistics: Statistics, coefficients: Array, band: int, whitening: float) -> Array:
+    """The inverse of `analyse`, up to the dropped high band."""
+    spectra = coefficients / _scale(statistics, band, whitening)[None]
+    planes = _inverse(spectra, statistics["mean"].shape[0])
+    return jnp.einsum("ndhw,cd->nhwc", planes, statistics["axes"]) + statistics["mean"][None]
+
+
+def as_image(coefficients: Array) -> Array:
+    """The band transformed back at 2 band pixels a side, since bins do not suit convolutions."""
+    return _inverse(coefficients, 2 * coefficients.shape[-1]).transpose(0, 2, 3, 1)
+
+
+def as_vector(coefficients: Array) -> Array:
+    flat = coefficients.reshape(len(coefficients), -1)
+    return jnp.concatenate([flat.real, flat.imag], axis=1)
+
+
+def from_vector(vector: Array, band: int) -> Array:
+    real, imaginary = jnp.split(vector, 2, axis=1)
+    return jax.lax.complex(real, imaginary).reshape(len(vector), -1, 2 * band - 1, band)
+
+
+def _scale(statistics: Statistics, band: int, whitening: float) -> Array:
+    gain = low_band(gains(statistics, band, whitening), band)
+    return gain / jnp.sqrt((gain**2 * low_band(statistics["power"], band)).mean() + 1e-12)
+
+
+def _inverse(coefficients: Array, size: int) -> Array:
+    count, channels, rows, band = coefficients.shape
+    gap = jnp.zeros((count, channels, size - rows, band), coefficients.dtype)
+    full = jnp.concatenate([coefficients[:, :, :band], gap, coefficients[:, :, band:]], axis=2)
+    # Column 0 of a real image's spectrum is Hermitian. FFT libraries differ on input that is not.
+    column = full[..., :1]
+    column = (column + jnp.roll(column[:, :, ::-1], 1, axis=2).conj()) / 2
+    full = jnp.concatenate([column, full[..., 1:]], axis=3)
+    return jnp.fft.irfft2(full, s=(size, size), norm="ortho")

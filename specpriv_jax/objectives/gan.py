@@ -1,0 +1,17 @@
+"""Adversarial losses on logits. Equations 4 and 5 are misprinted; these are the usual forms."""
+
+import chex
+import jax
+
+Array = jax.Array
+
+
+def discriminator_loss(real: Array, fake: Array) -> Array:
+    """-log D(x) - log(1 - D(x')). At its optimum the logit is log p(real) / p(fake)."""
+    chex.assert_equal_shape([real, fake])
+    return jax.nn.softplus(-real) + jax.nn.softplus(fake)
+
+
+def generator_loss(fake: Array) -> Array:
+    """-log D(x'), which does not saturate while the discriminator is winning."""
+    return jax.nn.softplus(-fake)

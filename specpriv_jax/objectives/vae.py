@@ -1,0 +1,75 @@
+"""The VAE family (equations 1 to 3). Each function returns one value per example, in nats."""
+
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+Array = jax.Array
+
+
+def bernoulli_error(logits: Array, images: Array) -> Array:
+    """-log p(x|z), summed over pixels."""
+    chex.assert_equal_shape([logits, images])
+    return optax.sigmoid_binary_cross_entropy(logits, images).sum((1, 2, 3))
+
+
+def pixel_error(pixels: Array, images: Array, noise_scale: float) -> Array:
+    """sum (x' - x)^2 / (2 s^2)"""
+    chex.assert_equal_shape([pixels, images])
+    return ((pixels - images) ** 2).sum((1, 2, 3)) / (2 * noise_scale**2)
+
+
+def spectral_error(spectra: Array, gains: Array, noise_scale: float) -> Array:
+    """sum_f gain_f^2 |F(x' - x)_f|^2 / (2 s^2), from the half spectrum of the error.
+
+    With gains of 1 it equals `pixel_error`, by Parseval's theorem.
+    """
+    chex.assert_shape(gains, spectra.shape[1:])
+    columns = jnp.arange(spectra.shape[-1])
+    mirrored = (columns > 0) & (2 * columns < spectra.shape[-2])  # these stand for two bins each
+    weights = gains**2 * (1 + mirrored)[None, None]
+    energy = spectra.real**2 + spectra.imag**2
+    return (energy * weights[None]).sum((1, 2, 3)) / (2 * noise_scale**2)
+
+
+def kl_by_dimension(mean: Array, log_variance: Array) -> Array:
+    """KL(N(mean, variance) || N(0, 1)) of each dimension."""
+    chex.assert_equal_shape([mean, log_variance])
+    return (mean**2 + jnp.exp(log_variance) - 1 - log_variance) / 2
+
+
+def total_correlation(
+    z: Array, mean: Array, log_variance: Array, own: Array, dataset_size: int
+) -> Array:
+    """log q(z) - sum_j log q(z_j), estimated from a batch (Chen et al. 2018).
+
+    `mean` and `log_variance` are the whole batch's posteriors; `z[i]` was drawn from number
+    `own[i]`. In the mixture q, that one weighs 1/N and the others share the rest evenly.
+    """
+    chex.assert_rank([z, mean, log_variance, own], [2, 2, 2, 1])
+    batch = len(mean)
+    total = max(dataset_size, batch)
+    distance = (z[:, None] - mean[None]) ** 2 * jnp.exp(-log_variance)[None]
+    log_density = -(distance + log_variance[None] + math.log(2 * math.pi)) / 2
+    log_weight = jnp.where(
+        own[:, None] == jnp.arange(batch)[None],
+        -math.log(total),
+        math.log((total - 1) / (total * (batch - 1))),
+    )
+    joint = jax.nn.logsumexp(log_density.sum(2) + log_weight, axis=1)
+    marginals = jax.nn.logsumexp(log_density + log_weight[..., None], axis=1)
+    return joint - marginals.sum(1)
+
+
+def permute_dimensions(key: Array, z: Array) -> Array:
+    """Samples of the product of marginals: each dimension shuffled over the batch on its own."""
+    chex.assert_rank(z, 2)
+    return jax.random.permutation(key, z, axis=0, independent=True)
+
+
+def kl_weight(progress: Array, start: float, end: float, ramp: float) -> Array:
+    """Moves linearly from `start` to `end` over the first `ramp` of training."""
+    return end + (start - end) * jnp.clip(1 - progress / ramp, 0, 1) if ramp else jnp.float32(end)

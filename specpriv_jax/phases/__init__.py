@@ -1,0 +1,8 @@
+"""The training phases. Each module has a `Problem`, an `init` and a pure `step`:
+
+    state = phase.init(problem, key)
+    state, metrics = jax.jit(phase.step)(problem, state, batch, key)
+
+A `Problem` is a pytree of what stays fixed: settings, networks and frozen weights. Under `pmap`,
+pass its `axis_name` to `step` and give every device the same key.
+"""

@@ -1,0 +1,1 @@
+"""What leaves the client: selection, carriers, quantisers and codebooks."""

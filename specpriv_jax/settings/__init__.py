@@ -1,0 +1,1 @@
+"""The settings: their schema, their checks and the order in which sources override."""

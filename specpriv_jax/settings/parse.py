@@ -1,0 +1,106 @@
+"""Turns plain values into checked settings, and back."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import types
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.settings.schema import Range
+
+T = TypeVar("T")
+
+
+def parse(cls: type[T], values: Any, prefix: str = "") -> T:
+    """Builds the dataclass `cls` from a mapping. Errors name the setting as `prefix.key`."""
+    hints = get_type_hints(cls, include_extras=True)
+    arguments = {}
+    for key, value in _section(values, prefix).items():
+        if key not in hints:
+            raise unknown("setting", _join(prefix, key), (_join(prefix, name) for name in hints))
+        arguments[key] = _coerce(hints[key], value, _join(prefix, key))
+    return cls(**arguments)
+
+
+def to_plain(settings: Any) -> dict[str, Any]:
+    """The inverse of `parse`, in JSON's types."""
+    return json.loads(json.dumps(dataclasses.asdict(settings)))
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges nested mappings; later layers win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, Mapping):
+                below = merged.get(key)
+                value = merge(below if isinstance(below, Mapping) else {}, value)
+            merged[key] = value
+    return merged
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        name = _join(prefix, key)
+        flat.update(flatten(value, name) if isinstance(value, Mapping) else {name: value})
+    return flat
+
+
+def _join(prefix: str, key: Any) -> str:
+    return f"{prefix}.{key}" if prefix else str(key)
+
+
+def _section(values: Any, name: str) -> Mapping[Any, Any]:
+    if not isinstance(values, Mapping):
+        raise SpecprivError(f"{name} is a section and takes 'key: value' pairs, not {values!r}.")
+    return values
+
+
+def _coerce(hint: Any, value: Any, name: str) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, types.UnionType):
+        return None if value is None else _coerce(arguments[0], value, name)
+    if origin is Annotated:
+        return _within(arguments[1], _coerce(arguments[0], value, name), name)
+    if origin is Literal:
+        for choice in arguments:
+            if str(choice) == str(value):
+                return choice
+        raise unknown(f"value of {name}", str(value), map(str, arguments))
+    if origin is tuple:
+        if isinstance(value, str):
+            value = [item.strip() for item in value.split(",") if item.strip()]
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_coerce(arguments[0], item, name) for item in items)
+    if origin is dict:  # null removes an entry that a weaker layer defined
+        entries = _section(value, name).items()
+        return {str(k): parse(arguments[1], v, _join(name, k)) for k, v in entries if v is not None}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return parse(hint, value, name)
+    return _scalar(hint, value, name)
+
+
+def _scalar(kind: Any, value: Any, name: str) -> Any:
+    if kind is bool and isinstance(value, bool):
+        return value
+    if kind is not bool and value is not None and not isinstance(value, bool | list | Mapping):
+        if kind is str:
+            return str(value)
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            number = float(value)  # PyYAML reads 1e-3 as a string
+            if math.isfinite(number) and (kind is float or number.is_integer()):
+                return kind(number)
+    wanted = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+    raise SpecprivError(f"{name} must be {wanted[kind]}, not {value!r}.")
+
+
+def _within(limits: Range, value: float, name: str) -> float:
+    if limits.low <= value <= limits.high and not (limits.above and value == limits.low):
+        return value
+    low = f"{'above' if limits.above else 'at least'} {limits.low}"
+    high = f" and at most {limits.high}" if math.isfinite(limits.high) else ""
+    raise SpecprivError(f"{name} must be {low}{high}, not {value}.")
