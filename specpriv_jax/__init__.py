@@ -1,0 +1,34 @@
+"""Upload only what a task needs from an image, and measure what still leaks.
+
+The names here load on first use, so that `specpriv_jax.client` imports without JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from specpriv_jax.errors import SpecprivError
+
+if TYPE_CHECKING:
+    from specpriv_jax.auditing.entry import audit, evaluate
+    from specpriv_jax.run import Run, load
+    from specpriv_jax.training.entry import train
+
+__all__ = ["Run", "SpecprivError", "audit", "evaluate", "load", "train"]
+
+_HOMES = {
+    "Run": "run",
+    "audit": "auditing.entry",
+    "evaluate": "auditing.entry",
+    "load": "run",
+    "train": "training.entry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

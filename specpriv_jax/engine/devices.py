@@ -1,5 +1,6 @@
 """Which devices train, and the collectives that make a step independent of their number."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -20,7 +21,8 @@ def configure_process() -> None:
     chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.getenv("XLA_FLAGS", "")
     if not chosen:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", min(8, 1 << ((cores or 1).bit_length() - 1)))
+        with contextlib.suppress(RuntimeError):  # JAX has started, and keeps the devices it has
+            jax.config.update("jax_num_cpu_devices", min(8, 1 << ((cores or 1).bit_length() - 1)))
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -63,7 +63,8 @@ class Classifier:
         return Cnn(self.config.widths, self.classes)
 
     def __call__(self, params: dict[str, Any], images: Array) -> Array:
-        """Logits. `params` holds the Flax collections and each class's `offsets`."""
+        """Logits of mean zero. `params` holds the Flax collections and each class's `offsets`."""
         variables = {name: value for name, value in params.items() if name != "offsets"}
         logits: Any = self.network.apply(variables, images)
-        return logits + params["offsets"][None]
+        logits = logits + params["offsets"][None]
+        return logits - logits.mean(1, keepdims=True)

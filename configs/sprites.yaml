@@ -1,0 +1,19 @@
+task: x_position
+default_release: tuned
+data: {source: sprites, size: 32, channels: 1}
+autoencoder:
+  band: 4
+  hidden: [128, 128]
+  latent: 10
+  beta: 20
+  kl_start: 40
+  kl_end: 16
+  learning_rate: 3e-3
+  batch_size: 64
+  epochs: 100
+  max_steps: 5000
+task_model: {widths: [8, 16, 32], optimizer: muon, learning_rate: 5e-3, batch_size: 64, max_steps: 500}
+tuning: {learning_rate: 3e-3, batch_size: 64, max_steps: 1000}
+releases:
+  indicator: {kind: indicator, tolerance: 0.05, max_dims: 4}
+  tuned: {kind: tuned}

@@ -1,0 +1,52 @@
+"""Finds a run's data again, and makes sure that it is the same data."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from specpriv_jax.data import arrays, cache, sources
+from specpriv_jax.data.records import Dataset
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.store.layout import RunFolder
+
+ARRAYS = "<arrays>"  # `data.source` of a run that holds its own copy of the user's arrays
+
+
+def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, Any]) -> Path:
+    """Decodes the arrays beside the run's own copy, which `adopt` replaces once they are accepted."""
+    folder = run.path / ".new-data"
+    shutil.rmtree(folder, ignore_errors=True)
+    cache.write(arrays.read(data), sources.preprocessing_of(config), config.max_images, folder)
+    return folder
+
+
+def adopt(run: RunFolder, folder: Path) -> Path:
+    target = run.path / "data"
+    if folder != target:
+        shutil.rmtree(target, ignore_errors=True)
+        (shutil.move if folder.parent == run.path else shutil.copytree)(folder, target)
+    return target
+
+
+def locate(run: RunFolder, config: DataConfig) -> Path:
+    """The decoded data: the copy that the run was trained on, or else the source decoded anew."""
+    if config.source == ARRAYS:
+        if not (run.path / "data").is_dir():
+            raise SpecprivError(f"{run.path} has lost its copy of the arrays; pass them again.")
+        return run.path / "data"
+    record = run.record
+    if record and DataConfig(**record["settings"]["data"]) == config:
+        cached = sources.decoded_dir(record["data"]["cache"])
+        if cached.is_dir():
+            return cached
+    return sources.decode(config)
+
+
+def require_same(run: RunFolder, dataset: Dataset, source: str) -> None:
+    if dataset.fingerprint != run.record["data"]["fingerprint"]:
+        raise SpecprivError(
+            f"The data in {source} differs from the data that {run.path} was trained on. Pass "
+            "the original as --data, or start a new run with another --out."
+        )

@@ -1,0 +1,79 @@
+"""`specpriv_jax.train`."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+
+from specpriv_jax.console import say
+from specpriv_jax.engine import devices
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.run import Run
+from specpriv_jax.settings.parse import merge
+from specpriv_jax.settings.sources import nest, read_explicit
+from specpriv_jax.store.data import ARRAYS
+from specpriv_jax.store.layout import RunFolder
+from specpriv_jax.store.models import Models, describe_custom
+from specpriv_jax.training import planning
+from specpriv_jax.training.context import Context
+from specpriv_jax.training.indicator_release import Selection
+from specpriv_jax.training.runner import Runner
+
+
+def train(
+    config: str | Path | Mapping[str, Any],
+    out: str | Path,
+    *,
+    data: str | Path | Mapping[str, Any] | None = None,
+    task: str | None = None,
+    from_run: str | Path | None = None,
+    seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+    loss: Callable[..., Any] | None = None,
+    selection: Selection | None = None,
+) -> Run:
+    """Runs whichever phases `out` lacks, and returns the run with its default release.
+
+    Args:
+      config: A preset's name, a YAML file, or a mapping of settings.
+      out: The run's folder.
+      data: A path, `tfds:NAME`, or {"images": array, "labels": {name: column}} with optional
+        "identities". The run keeps a preprocessed copy of arrays.
+      task: The label that the task model predicts.
+      from_run: A run whose phases are copied where these settings leave them valid.
+      seed: Seeds every phase. The split has its own, `data.split_seed`.
+      overrides: Settings by dotted key, as `--set` takes them.
+      encoder: A Flax module from the front end's image to (mean, log variance).
+      decoder: A Flax module from codes to images: logits with the Bernoulli loss, else pixels.
+      loss: (images, decoded, mean, log_variance) -> one value per example, for the autoencoder.
+      selection: beta -> the dimensions that the release named `indicator` keeps.
+    """
+    arrays = data if isinstance(data, Mapping) else None
+    if not isinstance(data, str | Path | Mapping | None):
+        raise SpecprivError("data must be a path or a mapping with 'images' and 'labels'.")
+    source = ARRAYS if arrays is not None else data and str(data)
+    flags = {"data.source": source, "task": task, "seed": seed}
+    given = {key: value for key, value in flags.items() if value is not None}
+    explicit = merge(read_explicit(config), nest(overrides or {}), nest(given))
+    parts = {"encoder": encoder, "decoder": decoder, "loss": loss}
+    custom = {name: describe_custom(part) for name, part in parts.items() if part is not None}
+    run = RunFolder(Path(out).expanduser())
+    donor = None if from_run is None else RunFolder.existing(from_run)
+    with run.locked():
+        basis = run if run.record else donor
+        resolved = planning.resolve(explicit, basis)
+        planning.refuse_contradictions(run, resolved, custom)
+        try:
+            name, dataset, splits = planning.prepare(run, basis, resolved, arrays)
+        finally:
+            shutil.rmtree(run.path / ".new-data", ignore_errors=True)
+        sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in splits._asdict().items())
+        say(f"Task {name}; images of shape {dataset.images.shape[1:]}: {sizes}.")
+        say(f"Devices: {devices.describe()}")
+        context = Context(Models(run, name, encoder, decoder), dataset, splits)
+        Runner(context, resolved.runtime, donor, custom, loss, selection).run()
+    return Run(context.models)

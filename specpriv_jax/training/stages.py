@@ -1,0 +1,112 @@
+"""Feeds each checkpointed phase its data. A stage returns the results to store with the phase."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from specpriv_jax import metrics
+from specpriv_jax.console import say
+from specpriv_jax.data import targets
+from specpriv_jax.data.splits import subsample
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.nets import spectrum
+from specpriv_jax.nets.classifiers import Classifier
+from specpriv_jax.nets.stack import Stack
+from specpriv_jax.objectives import vae
+from specpriv_jax.objectives.indicator import calibrate
+from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
+from specpriv_jax.training.context import Context
+
+Results = dict[str, Any]
+
+
+def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop) -> Any:
+    """Trains the module `phase` from its `init`, and returns its parameters."""
+    state = jax.jit(phase.init)(problem, jax.random.key(feed.seed ^ 1))
+    return loop.run(phase.step, problem, state, feed, problem.steps).params
+
+
+def train_autoencoder(context: Context, loop: Loop, loss: Callable | None = None) -> Results:
+    config, images, rows = context.config.autoencoder, context.dataset.images, context.splits.train
+    statistics = spectrum.fit(np.asarray(images[subsample(rows, 2048)]))
+    steps = config.steps(len(rows))
+    problem = autoencoder.Problem(context.models.autoencoder, statistics, len(rows), steps, loss)
+    feed = Feed({"images": images}, rows, config.batch_size, context.seed("autoencoder"))
+    run_phase(autoencoder, problem, feed, loop)
+    return {}
+
+
+def train_task_model(context: Context, loop: Loop) -> Results:
+    config, images, truth = context.config.task_model, context.dataset.images, context.truth
+    rows = context.labelled(context.splits.train)
+    model = Classifier(config, len(context.models.classes))
+    problem = task_model.Problem(model, images.shape[1:], config.steps(len(rows)))
+    columns = {"images": images, "labels": truth}
+    feed = Feed(columns, rows, config.batch_size, context.seed("task_model"), balance=truth[rows])
+    params = run_phase(task_model, problem, feed, loop)
+    # A rare class's few images are memorised, which moves the threshold against it on new ones.
+    rows = context.labelled(context.splits.validation)
+    logits = map_rows(model, params, images, rows)
+    offsets = metrics.balancing_offsets(logits, truth[rows])
+    score = metrics.balanced_accuracy(truth[rows], (logits + offsets).argmax(1))
+    say(f"task model: balanced accuracy {score:.3f} on validation data.")
+    return {"offsets": offsets.tolist(), "validation_balanced_accuracy": score}
+
+
+def indicator_problem(context: Context, examples: int) -> tuple[indicator.Problem, Results]:
+    """The Indicator's problem, calibrated on the task model's sensitivity to each dimension."""
+    config, sample = context.config.indicator, context.train
+    problem = indicator.Problem(config, context.stack, config.steps(examples))
+    generator = np.random.default_rng(context.seed("sensitivity"))
+    rows = subsample(np.arange(len(sample.rows)), 1024)
+    noise = generator.standard_normal(sample.mean.shape, np.float32)
+    z = sample.mean + np.exp(sample.log_variance / 2) * noise
+    signs = generator.choice(np.float32([-1, 1]), sample.teacher.shape)
+    sensitivity = map_rows(indicator.squared_gradients, problem, (z, signs), rows).mean(0)
+    lam, beta = calibrate(sensitivity, config.delta, config.distance == "squared")
+    problem = problem.replace(
+        unit=np.float32(lam / config.lam if config.calibrate else 1),
+        start=beta if config.start == "sensitivity" else None,
+    )
+    return problem, {
+        "lambda": lam if config.calibrate else config.lam,
+        "calibrated_lambda": lam,
+        "sensitivity": sensitivity.tolist(),
+        "kl": vae.kl_by_dimension(sample.mean, sample.log_variance).mean(0).tolist(),  # type: ignore[arg-type]
+    }
+
+
+def fit_indicator(
+    context: Context, problem: indicator.Problem, rows: np.ndarray, loop: Loop, purpose: str
+) -> np.ndarray:
+    size = problem.config.batch_size
+    sample = context.observe(subsample(rows, problem.steps * size))
+    columns = {"mean": sample.mean, "log_variance": sample.log_variance}
+    feed = Feed(columns, np.arange(len(sample.rows)), size, context.seed(purpose))
+    return run_phase(indicator, problem, feed, loop)
+
+
+def train_indicator(context: Context, loop: Loop) -> Results:
+    problem, results = indicator_problem(context, len(context.splits.train))
+    fit_indicator(context, problem, context.splits.train, loop, "indicator")
+    return results
+
+
+def hidden_columns(context: Context, hide: Sequence[str]) -> np.ndarray:
+    return targets.stack({name: context.dataset.labels[name] for name in sorted(set(hide))})[0]
+
+
+def train_tuning(context: Context, loop: Loop, hide: Sequence[str]) -> Results:
+    config, images, rows = context.config.tuning, context.dataset.images, context.splits.train
+    columns = {"images": images} | ({"hidden": hidden_columns(context, hide)} if hide else {})
+    hidden = columns["hidden"].shape[1] if hide else 0
+    classes, steps = len(context.models.classes), config.steps(len(rows))
+    problem = tuning.Problem(config, context.stack, classes, steps, hidden)
+    answers = map_rows(Stack.classify, context.stack, images, rows).argmax(1)
+    feed = Feed(columns, rows, config.batch_size, context.seed("tuning"), balance=answers)
+    run_phase(tuning, problem, feed, loop)
+    return {}
