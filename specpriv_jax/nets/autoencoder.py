@@ -15,6 +15,8 @@ from specpriv_jax.settings.schema import AutoencoderConfig
 
 Array = jax.Array
 Params = dict[str, Any]
+# Adam moves every weight at one rate, which is too fast for layers this wide.
+SHORTCUT_GAIN, SYNTHESIS_GAIN = 0.02, 0.1
 
 
 class Encoder(nn.Module):
@@ -29,8 +31,7 @@ class Encoder(nn.Module):
         features = vector if config.encoder == "dense" else Pyramid(config.widths, side)(image)
         mean, log_variance = jnp.split(Mlp(config.hidden, 2 * config.latent)(features), 2, axis=1)
         if config.encoder == "hybrid":
-            mean = 0.1 * mean + nn.Dense(config.latent, name="shortcut")(0.3 * vector)
-            log_variance = 0.3 * log_variance - 2
+            mean += nn.Dense(config.latent, name="shortcut")(SHORTCUT_GAIN * vector)
         return mean, log_variance
 
 
@@ -50,7 +51,7 @@ class Decoder(nn.Module):
         if config.decoder == "spectrum":
             features = jnp.concatenate([z, 0.3 * nn.relu(Mlp(hidden[:-1], hidden[-1])(z))], axis=1)
             outputs = 2 * self.channels * (2 * config.band - 1) * config.band
-            return 0.1 * nn.Dense(outputs)(features)
+            return SYNTHESIS_GAIN * nn.Dense(outputs, name="synthesis")(features)
         side = -(-self.size // 2 ** len(config.widths))
         x = Mlp(hidden, side**2 * config.widths[-1])(z).reshape(len(z), side, side, -1)
         for width in (*config.widths[-2::-1], self.channels):
@@ -63,6 +64,10 @@ class Decoder(nn.Module):
 class Autoencoder:
     """Pure functions of `params`, which holds `front_end`, `encoder` and `decoder`.
 
+    An optional `rotation` turns the means after the encoder and back before the decoder. Lining
+    the axes up with independent factors is then a change of a few parameters, where otherwise
+    both networks must drift there in step, and often stall half-way.
+
     A researcher's own `encoder` maps the front end's image to (mean, log variance). Their own
     `decoder` maps codes to images: logits with the Bernoulli loss, pixels otherwise.
     """
@@ -73,15 +78,23 @@ class Autoencoder:
     encoder: nn.Module | None = None
     decoder: nn.Module | None = None
 
+    @property
+    def loss_exponent(self) -> float:
+        """The whitening under which the reconstruction loss weighs all frequencies alike."""
+        return self.config.spectral_exponent if self.config.reconstruction == "spectral" else 0.0
+
     def init(self, key: Array, statistics: spectrum.Statistics) -> Params:
         inputs = self._encoder_inputs(statistics, statistics["mean"][None])
         encoder_key, decoder_key = jax.random.split(key)
         code = jnp.zeros((1, self.config.latent))
-        return {
+        params = {
             "front_end": statistics,
             "encoder": self._encoder().init(encoder_key, *inputs)["params"],
             "decoder": self._decoder().init(decoder_key, code)["params"],
         }
+        if self.config.rotation:
+            params["rotation"] = jnp.zeros((self.config.latent,) * 2)
+        return params
 
     def encode(self, params: Params, images: Array) -> tuple[Array, Array]:
         """The posterior's mean and log variance."""
@@ -90,21 +103,28 @@ class Autoencoder:
         posterior: Any = self._encoder().apply({"params": params["encoder"]}, *inputs)
         mean, log_variance = posterior
         chex.assert_shape([mean, log_variance], (len(images), self.config.latent))
+        if "rotation" in params:
+            mean = mean @ _orthogonal(params["rotation"])
         return mean, jnp.clip(log_variance, -14, 6)  # exp must stay finite and non-zero
 
     def render(self, params: Params, z: Array) -> Array:
         """The decoder's unbounded output, as the reconstruction loss takes it."""
         chex.assert_shape(z, (None, self.config.latent))
         config = self.config
+        if "rotation" in params:
+            z = z @ _orthogonal(params["rotation"]).T
         output: Any = self._decoder().apply({"params": params["decoder"]}, z)
         if self.decoder is None and config.decoder == "spectrum":
             coefficients = spectrum.from_vector(output, config.band)
-            exponent = config.spectral_exponent if config.reconstruction == "spectral" else 0.5
+            exponent = self.loss_exponent
             return spectrum.synthesise(params["front_end"], coefficients, config.band, exponent)
         chex.assert_shape(output, (len(z), self.size, self.size, self.channels))
-        if self.decoder is None and config.reconstruction != "bernoulli":
-            return params["front_end"]["mean"][None] + 0.1 * output
-        return output
+        if self.decoder is not None:
+            return output
+        mean = params["front_end"]["mean"][None]  # the built-in decoders start from the mean image
+        if config.reconstruction == "bernoulli":
+            return jax.scipy.special.logit(jnp.clip(mean, 1e-3, 1 - 1e-3)) + output
+        return mean + 0.1 * output
 
     def decode(self, params: Params, z: Array) -> Array:
         """Images in [0, 1]."""
@@ -121,9 +141,15 @@ class Autoencoder:
     def _encoder_inputs(self, statistics: spectrum.Statistics, images: Array) -> tuple[Array, ...]:
         config = self.config
         if config.front_end == "pixels":
-            image = (images - statistics["mean"][None]) / jnp.sqrt(statistics["power"].mean() + 1e-8)
+            image = (images - statistics["mean"][None]) / spectrum.pixel_spread(statistics)
             vector = image.reshape(len(image), -1)
         else:
             coefficients = spectrum.analyse(statistics, images, config.band, config.whitening)
             image, vector = spectrum.as_image(coefficients), spectrum.as_vector(coefficients)
         return (image,) if self.encoder else (image, vector)
+
+
+def _orthogonal(free: Array) -> Array:
+    """The Cayley transform of the matrix's skew-symmetric part; the identity at 0."""
+    skew, identity = (free - free.T) / 2, jnp.eye(len(free))
+    return jnp.linalg.solve(identity - skew, identity + skew)

@@ -18,7 +18,7 @@ class Mlp(nn.Module):
     def __call__(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)
         for width in self.hidden:
-            x = nn.relu(nn.Dense(width)(x))
+            x = nn.silu(nn.Dense(width)(x))  # ReLUs die for good under a high KL weight
         return nn.Dense(self.outputs)(x)
 
 

@@ -55,12 +55,12 @@ def low_band(spectra: Array, band: int) -> Array:
 def analyse(statistics: Statistics, images: Array, band: int, whitening: float) -> Array:
     """The flattened low band, with a mean square of 1 on the training data."""
     spectra = transform(statistics, images - statistics["mean"][None])
-    return low_band(spectra, band) * _scale(statistics, band, whitening)[None]
+    return low_band(spectra, band) * scale(statistics, band, whitening)[None]
 
 
 def synthesise(statistics: Statistics, coefficients: Array, band: int, whitening: float) -> Array:
     """The inverse of `analyse`, up to the dropped high band."""
-    spectra = coefficients / _scale(statistics, band, whitening)[None]
+    spectra = coefficients / scale(statistics, band, whitening)[None]
     planes = _inverse(spectra, statistics["mean"].shape[0])
     return jnp.einsum("ndhw,cd->nhwc", planes, statistics["axes"]) + statistics["mean"][None]
 
@@ -80,9 +80,20 @@ def from_vector(vector: Array, band: int) -> Array:
     return jax.lax.complex(real, imaginary).reshape(len(vector), -1, 2 * band - 1, band)
 
 
-def _scale(statistics: Statistics, band: int, whitening: float) -> Array:
-    gain = low_band(gains(statistics, band, whitening), band)
-    return gain / jnp.sqrt((gain**2 * low_band(statistics["power"], band)).mean() + 1e-12)
+def scale(statistics: Statistics, band: int, whitening: float) -> Array:
+    """What `analyse` multiplies each bin by."""
+    return low_band(gains(statistics, band, whitening), band) * loss_unit(statistics, band, whitening)
+
+
+def loss_unit(statistics: Statistics, band: int, whitening: float) -> Array:
+    """The size in `analyse`'s output of one unit of the spectrum weighted by `gains`."""
+    weighted = gains(statistics, band, whitening) ** 2 * statistics["power"]
+    return jax.lax.rsqrt(low_band(weighted, band).mean() + 1e-12)
+
+
+def pixel_spread(statistics: Statistics) -> Array:
+    """What the `pixels` front end divides by."""
+    return jnp.sqrt(statistics["power"].mean() + 1e-8)
 
 
 def _inverse(coefficients: Array, size: int) -> Array:

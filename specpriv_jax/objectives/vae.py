@@ -5,7 +5,6 @@ import math
 import chex
 import jax
 import jax.numpy as jnp
-import optax
 
 Array = jax.Array
 
@@ -13,7 +12,7 @@ Array = jax.Array
 def bernoulli_error(logits: Array, images: Array) -> Array:
     """-log p(x|z), summed over pixels."""
     chex.assert_equal_shape([logits, images])
-    return optax.sigmoid_binary_cross_entropy(logits, images).sum((1, 2, 3))
+    return (_softplus(logits) - logits * images).sum((1, 2, 3))
 
 
 def pixel_error(pixels: Array, images: Array, noise_scale: float) -> Array:
@@ -73,3 +72,12 @@ def permute_dimensions(key: Array, z: Array) -> Array:
 def kl_weight(progress: Array, start: float, end: float, ramp: float) -> Array:
     """Moves linearly from `start` to `end` over the first `ramp` of training."""
     return end + (start - end) * jnp.clip(1 - progress / ramp, 0, 1) if ramp else jnp.float32(end)
+
+
+@jax.custom_jvp
+def _softplus(x: Array) -> Array:
+    # XLA vectorises log on a CPU but not log1p, which would take half of a small model's step.
+    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
+
+
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))

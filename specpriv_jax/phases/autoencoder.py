@@ -11,7 +11,7 @@ from flax import struct
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics
 from specpriv_jax.engine.slicing import slice_size, sliced_mean
-from specpriv_jax.nets import spectrum
+from specpriv_jax.nets import principal, spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder, Params
 from specpriv_jax.nets.classifiers import Cnn
 from specpriv_jax.nets.layers import Mlp
@@ -46,10 +46,14 @@ class State(NamedTuple):
     adversarial: optax.OptState | None  # the decoder's optimiser in the GAN update
 
 
-def init(problem: Problem, key: Array) -> State:
+def init(problem: Problem, key: Array, images: Array | None = None) -> State:
+    """`start: principal` takes effect where it is given training `images` and built-in networks."""
     model, config = problem.model, problem.model.config
     model_key, critic_key, gan_key = jax.random.split(key, 3)
     params = model.init(model_key, problem.statistics)
+    built_in = model.encoder is None and model.decoder is None
+    if config.start == "principal" and images is not None and built_in:
+        params = principal.start(model, params, images, key)
     optimizer = optimizers.build(config, problem.steps)
     critic = discriminator = adversarial = None
     if config.objective == "factor_vae":
@@ -123,7 +127,7 @@ def gan_update(
 
 
 def _trainable(params: Params) -> Params:
-    return {"encoder": params["encoder"], "decoder": params["decoder"]}
+    return {name: part for name, part in params.items() if name != "front_end"}
 
 
 def _adversarial_optimizer(problem: Problem) -> optax.GradientTransformation:
@@ -143,12 +147,13 @@ def _objective(
         value = problem.loss(images, model.decode(params, z), mean, log_variance).mean()
         return value, (z, {"kl": kl})
 
-    def errors(decoder: Any, part: Array, codes: Array) -> Array:
-        output = model.render({**state.params, "decoder": decoder}, codes)
+    def errors(decoding: Params, part: Array, codes: Array) -> Array:
+        output = model.render({**state.params, **decoding}, codes)
         return _reconstruction_error(problem, output, part)
 
     size = slice_size(model.size) if config.decoder == "conv" else None
-    error = sliced_mean(errors, params["decoder"], images, size, z)
+    decoding = {name: params[name] for name in ("decoder", "rotation") if name in params}
+    error = sliced_mean(errors, decoding, images, size, z)
     weight = vae.kl_weight(state.step / problem.steps, config.kl_start, config.kl_end, config.kl_ramp)
     metrics = {"reconstruction": error, "kl": kl, "kl_weight": weight}
     if config.objective == "beta_vae":

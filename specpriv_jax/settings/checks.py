@@ -8,7 +8,7 @@ from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.settings.schema import MAX_TUNED_BITS, Config, ReleaseConfig
 
 # The report uses these names for its other methods.
-_RESERVED = re.compile(r"raw$|label_only$|reconstruction$|(gaussian|laplace|pan|paper_psi)(_|$)")
+_RESERVED = re.compile(r"raw$|label_only$|reconstruction$|(gaussian|laplace|pan)(_|$)")
 
 
 def fewest_bits(classes: int) -> int:
@@ -31,6 +31,12 @@ def check_config(config: Config) -> None:
     if autoencoder.decoder == "spectrum" and autoencoder.reconstruction == "bernoulli":
         raise SpecprivError(
             "autoencoder.decoder=spectrum needs autoencoder.reconstruction=pixel or spectral."
+        )
+    linear_paths = (autoencoder.encoder, autoencoder.decoder) == ("hybrid", "spectrum")
+    if autoencoder.start == "principal" and not linear_paths:
+        raise SpecprivError(
+            "autoencoder.start=principal needs autoencoder.encoder=hybrid and "
+            "autoencoder.decoder=spectrum; otherwise set autoencoder.start=random."
         )
     for name, layers in {
         "autoencoder.hidden": autoencoder.hidden,
@@ -74,7 +80,7 @@ def _check_release(name: str, release: ReleaseConfig, latent: int) -> None:
         raise SpecprivError(
             f"'{name}' cannot name a release. Use up to 64 lower-case letters, digits, '_' and "
             "'-', and not the name of a baseline in the report (raw, label_only, reconstruction, "
-            "gaussian, laplace, pan, paper_psi)."
+            "gaussian, laplace, pan)."
         )
     if release.kind == "tuned":
         for setting in ("psi", "count", "max_dims", "tolerance", "carrier"):

@@ -84,6 +84,8 @@ class AutoencoderConfig(TrainingConfig):
     decoder: Literal["dense", "conv", "spectrum"] = "dense"
     hidden: tuple[Width, ...] = (128, 128)
     widths: tuple[Width, ...] = (32, 32, 64, 64)
+    start: Literal["random", "principal"] = "random"
+    rotation: bool = False
     latent: Annotated[int, Range(1, 1024)] = 10
     reconstruction: Literal["bernoulli", "pixel", "spectral"] = "bernoulli"
     noise_scale: Positive = 0.1
@@ -135,6 +137,13 @@ class ReleaseConfig:
 
 
 @dataclass(frozen=True)
+class PanWeights:
+    task: Weight = 0.5
+    reconstruction: Weight = 0.3
+    private: Weight = 0.2
+
+
+@dataclass(frozen=True)
 class AuditConfig:
     private: tuple[str, ...] = ()
     max_examples: Annotated[int, Range(100)] = 20000
@@ -143,6 +152,9 @@ class AuditConfig:
     cnn_steps: Count = 600
     pan_epochs: Positive = 2.0
     pan_width: Annotated[int, Range(2, 256)] = 8
+    pan: dict[str, PanWeights] = field(
+        default_factory=lambda: {"first": PanWeights(0.1, 0.7, 0.2), "second": PanWeights()}
+    )
 
 
 @dataclass(frozen=True)
@@ -165,5 +177,5 @@ class Config:
     releases: dict[str, ReleaseConfig] = field(
         default_factory=lambda: {"indicator": ReleaseConfig()}
     )
-    audit: AuditConfig = AuditConfig()
+    audit: AuditConfig = field(default_factory=AuditConfig)
     runtime: RuntimeConfig = RuntimeConfig()

@@ -38,7 +38,7 @@ def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
     if basis and name == stored.get("preset"):
         if task in tasks:
             stored = {**stored, **basis.task(task).record["settings"]}
-            layers = [{**layer, "releases": {}} for layer in layers]
+            layers = [{**layer, "releases": {}, "audit": {}} for layer in layers]
         complete = to_plain(parse(Config, stored))  # settings newer than the run get defaults
         layers.append({key: complete[key] for key in stored})
     config = parse(Config, merge(*layers, explicit, {"task": task}))

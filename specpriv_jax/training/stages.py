@@ -22,11 +22,12 @@ from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
 from specpriv_jax.training.context import Context
 
 Results = dict[str, Any]
+_PRINCIPAL_VALUES = 210_000_000  # pixel values for the principal start, which holds them in memory
 
 
-def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop) -> Any:
+def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
     """Trains the module `phase` from its `init`, and returns its parameters."""
-    state = jax.jit(phase.init)(problem, jax.random.key(feed.seed ^ 1))
+    state = jax.jit(phase.init)(problem, jax.random.key(feed.seed ^ 1), *extras)
     return loop.run(phase.step, problem, state, feed, problem.steps).params
 
 
@@ -36,7 +37,8 @@ def train_autoencoder(context: Context, loop: Loop, loss: Callable | None = None
     steps = config.steps(len(rows))
     problem = autoencoder.Problem(context.models.autoencoder, statistics, len(rows), steps, loss)
     feed = Feed({"images": images}, rows, config.batch_size, context.seed("autoencoder"))
-    run_phase(autoencoder, problem, feed, loop)
+    examples = _PRINCIPAL_VALUES // images[0].size if config.start == "principal" else 0
+    run_phase(autoencoder, problem, feed, loop, np.asarray(images[subsample(rows, examples)]))
     return {}
 
 

@@ -1,0 +1,131 @@
+"""The report's plots, as SVG. None of them shows an image from the data."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from specpriv_jax.auditing.summary import mean_excess
+
+Report = Mapping[str, Any]
+_STYLE: Any = {
+    "text.parse_math": False,  # a label may hold dollar signs
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.use_mathtext": False,
+    "font.size": 10,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "svg.hashsalt": "specpriv",
+}
+
+
+class Plot(NamedTuple):
+    title: str
+    note: str
+    svg: bytes
+
+
+def draw_all(report: Report, histories: np.ndarray | None, embeddings: Mapping[str, Any]) -> list[Plot]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return list(_plots(report, histories, embeddings))
+
+
+def _plots(report: Report, histories: Any, embeddings: Mapping[str, Any]) -> Iterator[Plot]:
+    curves = report["curves"]
+    if mean_excess(report["methods"]["raw"]) is not None:
+        note = "Up and to the left is better (figure 10, with retrained attackers)."
+        yield Plot("The trade-off", note, _svg(_trade_off, report))
+    for key, title, note in (
+        ("dimensions", "Dimensions kept", "The Indicator's best dimensions, against an MLP."),
+        ("bits", "Bits sent", "More bits carry the tuned encoder's confidence, and leak more."),
+    ):
+        if curves.get(key):
+            yield Plot(title, note, _svg(_curve, report, key))
+    if curves.get("epsilon"):
+        note = "Randomised response at the fewest bits. Gaussian noise has no pure epsilon."
+        yield Plot("Accuracy against epsilon", note, _svg(_epsilon, report))
+    if histories is not None:
+        note = "|beta| on three thirds of the data from random starts; shaded: under 0.5 (figure 8)."
+        yield Plot("Stability of the Indicator", note, _svg(_trajectories, histories))
+    for name in next(iter(embeddings.values()), {}):
+        note = "t-SNE of the original attacker's last hidden layer, by class (figure 9)."
+        panels = {method: embedding[name] for method, embedding in embeddings.items()}
+        yield Plot(f"What the attacker sees of {name}", note, _svg(_scatter, panels))
+
+
+def _svg(draw: Callable[..., None], *arguments: Any) -> bytes:
+    figure, file = Figure(figsize=(5.2, 3.6), layout="constrained"), io.BytesIO()
+    draw(figure, *arguments)
+    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return file.getvalue()
+
+
+def _trade_off(figure: Figure, report: Report) -> None:
+    axes, groups = figure.subplots(), {}  # type: ignore[var-annotated]
+    for name, method in report["methods"].items():
+        baseline = name not in report["releases"] and name.startswith(("gaussian", "laplace", "pan"))
+        point = (mean_excess(method), method["balanced_accuracy"])
+        groups.setdefault(name.partition("_")[0] if baseline else name, []).append(point)
+    for index, (name, points) in enumerate(groups.items()):
+        marker = "o" if name in report["releases"] else "x+"[index % 2]
+        axes.scatter(*zip(*points, strict=True), marker=marker, label=name, s=45)
+    axes.set(xlabel="mean excess AUC", ylabel="balanced accuracy")
+    figure.legend(loc="outside right upper")
+
+
+def _curve(figure: Figure, report: Report, key: str) -> None:
+    points = report["curves"][key]
+    leaks = "mean_excess_auc" in points[0]
+    panels = figure.subplots(1 + leaks, sharex=True, squeeze=False)[:, 0]
+    places = range(len(points))
+    panels[0].plot(places, _column(points, "balanced_accuracy"), "o-")
+    panels[0].axhline(report["methods"]["raw"]["balanced_accuracy"], c="grey", ls=":", label="raw")
+    panels[0].set_ylabel("balanced\naccuracy")
+    if leaks:
+        panels[1].plot(places, _column(points, "max_excess_auc"), "o-", c="C3", label="worst")
+        panels[1].plot(places, _column(points, "mean_excess_auc"), "o-", c="C1", label="mean")
+        panels[1].set_ylabel("excess AUC")
+    panels[-1].set(xlabel=key, xticks=places, xticklabels=_column(points, key))
+    for panel in panels:
+        panel.legend()
+
+
+def _epsilon(figure: Figure, report: Report) -> None:
+    axes, points = figure.subplots(), report["curves"]["epsilon"]
+    axes.plot(_column(points, "epsilon"), _column(points, "balanced_accuracy"), "o-", label="tuned")
+    for index, noise in enumerate(report["curves"]["noise"], 1):
+        style = {"color": f"C{index}", "label": noise["name"]}
+        if "epsilon" in noise:
+            axes.scatter(noise["epsilon"], noise["balanced_accuracy"], marker="s", **style)
+        else:
+            axes.axhline(noise["balanced_accuracy"], ls="--", **style)
+    axes.set(xscale="log", xlabel="epsilon for the whole image", ylabel="balanced accuracy")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend()
+
+
+def _trajectories(figure: Figure, histories: np.ndarray) -> None:
+    panels = figure.subplots(1, len(histories), sharey=True)
+    for index, (panel, history) in enumerate(zip(panels, histories, strict=True), 1):
+        panel.axhspan(0, 0.5, color="gold", alpha=0.25)
+        panel.plot(history[:, 0], history[:, 1:], lw=0.9)
+        panel.set(title=f"subset {index}", xlabel="step")
+    panels[0].set_ylabel("|beta|")
+
+
+def _scatter(figure: Figure, embeddings: Mapping[str, Any]) -> None:
+    panels = figure.subplots(1, len(embeddings), squeeze=False)[0]
+    for panel, (name, found) in zip(panels, embeddings.items(), strict=True):
+        colours = [f"C{value % 10}" for value in found["classes"]]
+        panel.scatter(*found["points"].T, c=colours, s=6, rasterized=True)
+        panel.set(title=name, xticks=[], yticks=[])
+
+
+def _column(points: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
+    return [point[key] for point in points]

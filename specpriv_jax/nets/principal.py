@@ -1,0 +1,63 @@
+"""Starts the autoencoder's linear paths at the optimum of a linear VAE, which has a closed form.
+
+That optimum is probabilistic PCA (Tipping and Bishop 1999) in the space where the reconstruction
+loss is isotropic. Gradient descent finds its subspace quickly but its axes very slowly, and the
+axes are what let a few dimensions serve a task.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from specpriv_jax.nets import spectrum
+from specpriv_jax.nets.autoencoder import SHORTCUT_GAIN, SYNTHESIS_GAIN, Autoencoder, Params
+
+Array = jax.Array
+_OVERSAMPLING, _ITERATIONS = 32, 4
+
+
+def components(vectors: Array, count: int, key: Array) -> tuple[Array, Array]:
+    """The leading variances and axes (as columns) of centred rows, by subspace iteration."""
+    width = min(count + _OVERSAMPLING, *vectors.shape)
+    basis = jax.random.normal(key, (vectors.shape[1], width))
+    for _ in range(_ITERATIONS):
+        basis = jnp.linalg.qr(vectors.T @ (vectors @ basis))[0]
+    scores = vectors @ basis
+    variances, rotation = jnp.linalg.eigh(scores.T @ scores / len(vectors))
+    spare = max(count - width, 0)
+    axes = jnp.pad((basis @ rotation)[:, ::-1], ((0, 0), (0, spare)))
+    return jnp.pad(variances[::-1], (0, spare))[:count], axes[:, :count]
+
+
+def start(model: Autoencoder, params: Params, images: Array, key: Array) -> Params:
+    """Rewrites a `hybrid` encoder's shortcut and a `spectrum` decoder's last layer."""
+    config, statistics = model.config, params["front_end"]
+
+    def analyse(x: Array) -> Array:
+        return spectrum.as_vector(spectrum.analyse(statistics, x, config.band, model.loss_exponent))
+
+    vectors = jax.lax.map(lambda x: analyse(spectrum.as_float(x[None]))[0], images, batch_size=64)
+    variances, axes = components(vectors, config.latent, key)
+    # Most coefficients stand for two bins of the full spectrum, and so count twice in the loss.
+    unit = spectrum.loss_unit(statistics, config.band, model.loss_exponent)
+    noise = config.kl_start * (config.noise_scale * unit) ** 2 / 2
+    posterior = jnp.clip(noise / jnp.maximum(variances, 1e-6), 1e-4, 0.9)
+    spread = jnp.sqrt(jnp.maximum(variances, noise) * (1 - posterior))
+    weights = axes * ((1 - posterior) / spread)[None]  # from `analyse` to the posterior's mean
+    if config.front_end == "pixels":
+        pull_back = jax.vjp(analyse, statistics["mean"][None])[1]
+        in_pixels = jax.vmap(lambda column: pull_back(column[None])[0].ravel(), 1, 1)(weights)
+        weights = in_pixels * spectrum.pixel_spread(statistics)
+    else:
+        ratio = spectrum.scale(statistics, config.band, model.loss_exponent) / spectrum.scale(
+            statistics, config.band, config.whitening
+        )
+        weights *= jnp.tile(ratio.ravel(), 2)[:, None]
+    encoder, decoder = jax.tree.map(jnp.asarray, (params["encoder"], params["decoder"]))
+    encoder["shortcut"]["kernel"] = weights / SHORTCUT_GAIN
+    head = encoder["Mlp_0"][f"Dense_{len(config.hidden)}"]
+    head["kernel"] *= 0.1
+    head["bias"] = jnp.concatenate([jnp.zeros(config.latent), jnp.log(posterior)])
+    kernel = 0.1 * decoder["synthesis"]["kernel"]
+    linear = (axes * spread[None]).T / SYNTHESIS_GAIN
+    decoder["synthesis"]["kernel"] = kernel.at[: config.latent].set(linear)
+    return {**params, "encoder": encoder, "decoder": decoder}
