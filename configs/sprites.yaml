@@ -5,13 +5,14 @@ autoencoder:
   band: 4
   hidden: [128, 128]
   latent: 10
-  beta: 20
-  kl_start: 40
+  beta: 10
+  kl_start: 36
   kl_end: 16
   learning_rate: 3e-3
   batch_size: 64
   epochs: 100
-  max_steps: 5000
+  max_steps: 3000
+  rotation: 100
 task_model: {widths: [8, 16, 32], optimizer: muon, learning_rate: 5e-3, batch_size: 64, max_steps: 500}
 tuning: {learning_rate: 3e-3, batch_size: 64, max_steps: 1000}
 releases:

@@ -10,7 +10,9 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
 
 def balanced_accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
     """The mean recall of the classes that occur in `truth`."""
-    return float(np.mean([np.mean(predicted[truth == value] == value) for value in np.unique(truth)]))
+    return float(
+        np.mean([np.mean(predicted[truth == value] == value) for value in np.unique(truth)])
+    )
 
 
 def majority_rate(truth: np.ndarray) -> float:

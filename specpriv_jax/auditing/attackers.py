@@ -67,7 +67,9 @@ def attack(
     return found
 
 
-def strongest(subject: Subject, found: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, str]]:
+def strongest(
+    subject: Subject, found: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, dict[str, str]]:
     """For each label, the evidence and the name of the attacker with the best validation AUC."""
     evidence = np.full(subject.targets.shape, np.nan, np.float32)
     chosen, part = {}, subject.parts.validation

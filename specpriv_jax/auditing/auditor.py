@@ -69,7 +69,9 @@ class Auditor:
         if self.floor is None:
             return None
         evidence, chosen = self._strongest(self.floor, self.floor.uploads, None)
-        return {name: self.scorer.aucs(name, evidence) for name in self.measurable if name in chosen}
+        return {
+            name: self.scorer.aucs(name, evidence) for name in self.measurable if name in chosen
+        }
 
     def measure(self, method: Method, cnn: np.ndarray | None = None) -> dict[str, Any]:
         """{"figures": the report's entry, "inverted": pictures}. `cnn` is more evidence to try."""
@@ -107,7 +109,10 @@ class Auditor:
                 figures["leakage"][name]["with_true_label"] = self._with_true_label(name, uploads())
         rest = self._memo_for(method)("whole", method.key, lambda: self._whole_image(uploads()))
         guesses = rest["guesses"][self.shown - subject.parts.test.start]
-        return {"figures": figures | rest["figures"], "inverted": as_bytes(self.basis.images(guesses))}
+        return {
+            "figures": figures | rest["figures"],
+            "inverted": as_bytes(self.basis.images(guesses)),
+        }
 
     def _whole_image(self, uploads: np.ndarray) -> dict[str, Any]:
         guesses = inversion.invert(self.subject, self.basis, uploads)[self.subject.parts.test]
@@ -149,7 +154,8 @@ class Auditor:
         label = one_hot(self.truth)
         both, alone = (
             self.scorer.aucs(
-                name, attackers.strongest(self.subject, attackers.attack(self.subject, x, [name]))[0]
+                name,
+                attackers.strongest(self.subject, attackers.attack(self.subject, x, [name]))[0],
             )
             for x in (np.hstack([uploads, label]), label)
         )

@@ -34,7 +34,9 @@ def methods(auditor: Auditor, stack: Stack) -> Iterator[Method]:
 def noisy(subject: Subject, stack: Stack, baseline: noise.Noise) -> Method:
     size, test = subject.dataset.images[0].size, subject.places(subject.parts.test)
     everything = functools.cache(lambda: baseline.pictures(subject, np.arange(len(subject.rows))))
-    method = _from_pictures(subject, baseline.name, baseline.name, baseline.params(size), everything)
+    method = _from_pictures(
+        subject, baseline.name, baseline.name, baseline.params(size), everything
+    )
     return dataclasses.replace(
         method,
         answers=lambda: map_rows(_classify, stack, baseline.pictures(subject, test)),

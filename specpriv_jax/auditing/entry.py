@@ -74,7 +74,9 @@ def audit(
     """
     if run is not None:
         if config is not None or isinstance(data, Mapping):
-            raise SpecprivError("A run has its own settings and data; pass neither config nor arrays.")
+            raise SpecprivError(
+                "A run has its own settings and data; pass neither config nor arrays."
+            )
         evaluation = Evaluation(_context(_models(run, task, None, None), data))
         return _audit(fn, evaluation.auditor, evaluation.references())
     if data is None and config is None:
@@ -122,8 +124,8 @@ def _context(models: Models, source: str | Path | None) -> Context:
 
 def _audit(fn: Callable, auditor: Auditor, references: list[Method]) -> dict[str, Any]:
     subject = auditor.subject
-    values = _collect(fn, subject)
-    size, wide = values[0].nbytes, values.shape[1] > _WIDEST
+    values, size = _collect(fn, subject)
+    wide = values.shape[1] > _WIDEST
     if wide:
         scaled = standardise(values, subject.parts.train)
         values = pixels.fit(subject, lambda places: scaled[places]).scores
@@ -134,12 +136,14 @@ def _audit(fn: Callable, auditor: Auditor, references: list[Method]) -> dict[str
     return outline(auditor, measured | {"upload": uncached.measure(upload)["figures"]})
 
 
-def _collect(fn: Callable, subject: Subject) -> np.ndarray:
+def _collect(fn: Callable, subject: Subject) -> tuple[np.ndarray, int]:
+    """Every row's upload as numbers, and the bytes in one upload."""
     blocks = []
     for start in range(0, len(subject.rows), _BATCH):
         images = subject.images(slice(start, start + _BATCH)) / np.float32(255)
         output = fn(images)
-        if isinstance(output, list | tuple) and all(isinstance(x, bytes) for x in output):
+        packed = isinstance(output, list | tuple) and all(isinstance(x, bytes) for x in output)
+        if packed:
             output = [np.unpackbits(np.frombuffer(x, np.uint8)) for x in output]
         try:
             block = np.asarray(output)
@@ -158,4 +162,4 @@ def _collect(fn: Callable, subject: Subject) -> np.ndarray:
                 f"limit of {_MOST_VALUES:,} values. Lower audit.max_examples."
             )
         blocks.append(block.reshape(len(block), -1))
-    return np.concatenate(blocks)
+    return np.concatenate(blocks), block[0].nbytes // (8 if packed else 1)

@@ -124,14 +124,18 @@ class Evaluation:
         tuned = [r for r in self.methods.releases.values() if r.config.kind == "tuned"]
         if release := min(tuned, key=lambda r: len(r.config.hide), default=None):
             key = self.context.models.folder.tuning(release.config.hide).hash
-            compute = functools.partial(curves.by_bits_and_epsilon, self.auditor, self.methods, release)
+            compute = functools.partial(
+                curves.by_bits_and_epsilon, self.auditor, self.methods, release
+            )
             found |= self.auditor.memo("caps", key, compute)
         return found
 
     def _seconds(self) -> dict[str, float]:
         models = self.context.models
         phases = {"autoencoder": models.run.autoencoder}
-        phases |= {p.folder.relative_to(models.folder.path).as_posix(): p for p in models.folder.phases()}
+        phases |= {
+            p.folder.relative_to(models.folder.path).as_posix(): p for p in models.folder.phases()
+        }
         return {name: phase.record["seconds"] for name, phase in phases.items() if phase.hash}
 
     def _galleries(self, own: list[Method], results: dict[str, Any]) -> list[Gallery]:
@@ -140,7 +144,9 @@ class Evaluation:
         original = {"original": seen.pop("raw")}
         inverted = {method.name: results[method.name]["inverted"] for method in own[1:]}
         found = [
-            Gallery("What the server sees", "Test images, as decoded from each upload.", original | seen),
+            Gallery(
+                "What the server sees", "Test images, as decoded from each upload.", original | seen
+            ),
             Gallery("Inversion", "An attacker's best guess at each image.", original | inverted),
         ]
         releases = sorted(self.methods.releases.values(), key=lambda r: r.name != "indicator")

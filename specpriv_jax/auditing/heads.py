@@ -33,7 +33,11 @@ def init(problem: Problem, key: Array, example: Array, start: Any = None) -> Sta
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     def errors(params: Any, part: dict[str, Array], _: None) -> Array:
         logits = evidence((problem, params), part["inputs"]) + problem.prior[None]

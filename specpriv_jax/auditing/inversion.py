@@ -28,11 +28,17 @@ class Problem:
 
 
 def init(problem: Problem, key: Array, example: Array) -> State:
-    return optimizers.start(optimizers.build(_OPTIMIZER, _STEPS), problem.network.init(key, example))
+    return optimizers.start(
+        optimizers.build(_OPTIMIZER, _STEPS), problem.network.init(key, example)
+    )
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     def loss(params: Any) -> tuple[Array, None]:
         return ((_predict((problem, params), batch["inputs"]) - batch["targets"]) ** 2).mean(), None

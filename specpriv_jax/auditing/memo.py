@@ -31,7 +31,9 @@ class Memo:
         path = self.path(kind, key)
         return path is not None and path.exists()
 
-    def __call__(self, kind: str, key: Any, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def __call__(
+        self, kind: str, key: Any, compute: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
         path = self.path(kind, key)
         if path is not None and path.exists():
             try:

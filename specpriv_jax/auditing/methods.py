@@ -20,7 +20,9 @@ from specpriv_jax.settings.parse import to_plain
 from specpriv_jax.training.context import Context, Sample
 
 
-def raw(subject: Subject, basis: Callable[[], PixelBasis], answers: Callable | None = None) -> Method:
+def raw(
+    subject: Subject, basis: Callable[[], PixelBasis], answers: Callable | None = None
+) -> Method:
     size = subject.dataset.images[0].size
     return Method(
         "raw", "raw", {}, size, lambda: basis().scores, answers, subject.images,

@@ -35,4 +35,9 @@ class Noise(NamedTuple):
         return images
 
 
-BASELINES = (Noise("gaussian", 0.5), Noise("gaussian", 1), Noise("laplace", 0.3), Noise("laplace", 0.9))
+BASELINES = (
+    Noise("gaussian", 0.5),
+    Noise("gaussian", 1),
+    Noise("laplace", 0.3),
+    Noise("laplace", 0.9),
+)

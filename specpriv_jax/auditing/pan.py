@@ -79,7 +79,11 @@ def init(problem: Problem, key: Array, example: Array) -> State:
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     def errors(params: Any, part: dict[str, Array], _: None) -> Array:
         images = as_float(part["images"])

@@ -87,7 +87,9 @@ class PictureAttacks:
             return {"figures": figures}
         retrained = original = self._original
         if method.name != "raw":
-            retrained = self._trained(method.name, method.key, method.pictures, method.shared, original[1])
+            retrained = self._trained(
+                method.name, method.key, method.pictures, method.shared, original[1]
+            )
         evidence = np.zeros(subject.targets.shape, np.float32)
         check = method.pictures(subject.places(parts.validation))
         evidence[parts.validation] = map_rows(heads.evidence, retrained, check)
@@ -116,7 +118,9 @@ class PictureAttacks:
             baseline = np.resize(map_rows(heads.evidence, attacker, pictures), evidence.shape)
             for name in found:
                 columns = self.auditor.subject.columns[name]
-                mine, theirs = (_classes((x + attacker[0].prior)[:, columns]) for x in (evidence, baseline))
+                mine, theirs = (
+                    _classes((x + attacker[0].prior)[:, columns]) for x in (evidence, baseline)
+                )
                 found[name][against] = {
                     "dis_shift": metrics.dis_shift(mine.argmax(1), theirs.argmax(1)),
                     "con_diff": metrics.con_diff(mine[:, 0], theirs[:, 0]),

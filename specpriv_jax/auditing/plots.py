@@ -30,7 +30,9 @@ class Plot(NamedTuple):
     svg: bytes
 
 
-def draw_all(report: Report, histories: np.ndarray | None, embeddings: Mapping[str, Any]) -> list[Plot]:
+def draw_all(
+    report: Report, histories: np.ndarray | None, embeddings: Mapping[str, Any]
+) -> list[Plot]:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         return list(_plots(report, histories, embeddings))
@@ -51,7 +53,9 @@ def _plots(report: Report, histories: Any, embeddings: Mapping[str, Any]) -> Ite
         note = "Randomised response at the fewest bits. Gaussian noise has no pure epsilon."
         yield Plot("Accuracy against epsilon", note, _svg(_epsilon, report))
     if histories is not None:
-        note = "|beta| on three thirds of the data from random starts; shaded: under 0.5 (figure 8)."
+        note = (
+            "|beta| on three thirds of the data from random starts; shaded: under 0.5 (figure 8)."
+        )
         yield Plot("Stability of the Indicator", note, _svg(_trajectories, histories))
     for name in next(iter(embeddings.values()), {}):
         note = "t-SNE of the original attacker's last hidden layer, by class (figure 9)."
@@ -69,7 +73,9 @@ def _svg(draw: Callable[..., None], *arguments: Any) -> bytes:
 def _trade_off(figure: Figure, report: Report) -> None:
     axes, groups = figure.subplots(), {}  # type: ignore[var-annotated]
     for name, method in report["methods"].items():
-        baseline = name not in report["releases"] and name.startswith(("gaussian", "laplace", "pan"))
+        baseline = name not in report["releases"] and name.startswith(
+            ("gaussian", "laplace", "pan")
+        )
         point = (mean_excess(method), method["balanced_accuracy"])
         groups.setdefault(name.partition("_")[0] if baseline else name, []).append(point)
     for index, (name, points) in enumerate(groups.items()):

@@ -24,7 +24,9 @@ class Feed:
         first = step * self.batch_size
         epochs, places = np.divmod(np.arange(first, first + self.batch_size), len(self.rows))
         orders = {epoch: _shuffle(self.seed, epoch, len(self.rows)) for epoch in np.unique(epochs)}
-        return self.rows[np.concatenate([order[places[epochs == e]] for e, order in orders.items()])]
+        return self.rows[
+            np.concatenate([order[places[epochs == e]] for e, order in orders.items()])
+        ]
 
     def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: np.asarray(column[rows]) for name, column in self.columns.items()}

@@ -104,7 +104,7 @@ class Autoencoder:
         mean, log_variance = posterior
         chex.assert_shape([mean, log_variance], (len(images), self.config.latent))
         if "rotation" in params:
-            mean = mean @ _orthogonal(params["rotation"])
+            mean = mean @ orthogonal(params["rotation"])
         return mean, jnp.clip(log_variance, -14, 6)  # exp must stay finite and non-zero
 
     def render(self, params: Params, z: Array) -> Array:
@@ -112,7 +112,7 @@ class Autoencoder:
         chex.assert_shape(z, (None, self.config.latent))
         config = self.config
         if "rotation" in params:
-            z = z @ _orthogonal(params["rotation"]).T
+            z = z @ orthogonal(params["rotation"]).T
         output: Any = self._decoder().apply({"params": params["decoder"]}, z)
         if self.decoder is None and config.decoder == "spectrum":
             coefficients = spectrum.from_vector(output, config.band)
@@ -149,7 +149,7 @@ class Autoencoder:
         return (image,) if self.encoder else (image, vector)
 
 
-def _orthogonal(free: Array) -> Array:
+def orthogonal(free: Array) -> Array:
     """The Cayley transform of the matrix's skew-symmetric part; the identity at 0."""
     skew, identity = (free - free.T) / 2, jnp.eye(len(free))
     return jnp.linalg.solve(identity - skew, identity + skew)

@@ -82,7 +82,9 @@ def from_vector(vector: Array, band: int) -> Array:
 
 def scale(statistics: Statistics, band: int, whitening: float) -> Array:
     """What `analyse` multiplies each bin by."""
-    return low_band(gains(statistics, band, whitening), band) * loss_unit(statistics, band, whitening)
+    return low_band(gains(statistics, band, whitening), band) * loss_unit(
+        statistics, band, whitening
+    )
 
 
 def loss_unit(statistics: Statistics, band: int, whitening: float) -> Array:

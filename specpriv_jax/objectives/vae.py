@@ -1,4 +1,4 @@
-"""The VAE family (equations 1 to 3). Each function returns one value per example, in nats."""
+"""The VAE family (equations 1 to 3). Losses are in nats, one value per example."""
 
 import math
 
@@ -61,6 +61,14 @@ def total_correlation(
     joint = jax.nn.logsumexp(log_density.sum(2) + log_weight, axis=1)
     marginals = jax.nn.logsumexp(log_density + log_weight[..., None], axis=1)
     return joint - marginals.sum(1)
+
+
+def non_gaussianity(z: Array) -> Array:
+    """sum_j |E z_j^4 - 3 (E z_j^2)^2| over a batch: the classical contrast of independent component
+    analysis, which is largest where the axes follow independent factors."""
+    chex.assert_rank(z, 2)
+    squares = (z - z.mean(0, keepdims=True)) ** 2
+    return jnp.abs((squares**2).mean(0) - 3 * squares.mean(0) ** 2).sum()
 
 
 def permute_dimensions(key: Array, z: Array) -> Array:

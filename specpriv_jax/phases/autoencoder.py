@@ -12,7 +12,7 @@ from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics
 from specpriv_jax.engine.slicing import slice_size, sliced_mean
 from specpriv_jax.nets import principal, spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder, Params
+from specpriv_jax.nets.autoencoder import Autoencoder, Params, orthogonal
 from specpriv_jax.nets.classifiers import Cnn
 from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.objectives import gan, vae
@@ -68,7 +68,11 @@ def init(problem: Problem, key: Array, images: Array | None = None) -> State:
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     """The VAE update, then FactorVAE's critic and the GAN where they are in use."""
     images = spectrum.as_float(batch["images"])
@@ -154,8 +158,16 @@ def _objective(
     size = slice_size(model.size) if config.decoder == "conv" else None
     decoding = {name: params[name] for name in ("decoder", "rotation") if name in params}
     error = sliced_mean(errors, decoding, images, size, z)
-    weight = vae.kl_weight(state.step / problem.steps, config.kl_start, config.kl_end, config.kl_ramp)
+    weight = vae.kl_weight(
+        state.step / problem.steps, config.kl_start, config.kl_end, config.kl_ramp
+    )
     metrics = {"reconstruction": error, "kl": kl, "kl_weight": weight}
+    if config.rotation:
+        # Only the rotation learns from this term. The encoder could meet it by warping the code.
+        turn = orthogonal(params["rotation"])
+        unturned = jax.lax.stop_gradient(devices.gather(mean, axis) @ turn.T)
+        metrics["non_gaussianity"] = vae.non_gaussianity(unturned @ turn)
+        error -= config.rotation * metrics["non_gaussianity"]
     if config.objective == "beta_vae":
         return error + weight * config.beta * kl, (z, metrics)
     if state.critic is not None:

@@ -34,7 +34,11 @@ def init(problem: Problem, key: Array | None = None) -> State:
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     def errors(table: Array, part: Any, _: None) -> Array:
         z = jnp.where(problem.kept[None], part["values"], table[part["index"]])

@@ -40,7 +40,11 @@ def init(problem: Problem, key: Array) -> State:
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     config, mean, sigma = problem.config, batch["mean"], jnp.exp(batch["log_variance"] / 2)
     first, second = (
@@ -61,7 +65,11 @@ def step(
 
     optimizer = optimizers.build(config, problem.steps)
     state, value, distance = optimizers.descend(optimizer, state, loss, axis_name)
-    return state, {"loss": value, "distance": devices.mean(distance, axis_name), "beta": state.params}
+    return state, {
+        "loss": value,
+        "distance": devices.mean(distance, axis_name),
+        "beta": state.params,
+    }
 
 
 def outputs(problem: Problem, z: Array) -> Array:

@@ -33,7 +33,11 @@ def init(problem: Problem, key: Array) -> State:
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     model, network = problem.model, problem.model.network
     images = augment(model.config, batch["images"], key, axis_name)

@@ -40,7 +40,11 @@ def init(problem: Problem, key: Array) -> State:
 
 
 def step(
-    problem: Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None = None
+    problem: Problem,
+    state: State,
+    batch: dict[str, Array],
+    key: Array,
+    axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     config, stack, classes = problem.config, problem.stack, problem.classes
     model, front_end = stack.autoencoder, stack.autoencoder_params["front_end"]

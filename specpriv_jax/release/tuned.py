@@ -39,7 +39,9 @@ class Quantiser:
             return chosen
         edges = jnp.asarray(self.edges)[chosen]
         if self.edge_shift is not None:
-            edges += jnp.einsum("nlk,nk->nl", jnp.asarray(self.edge_shift)[chosen], self.beliefs(logits))
+            edges += jnp.einsum(
+                "nlk,nk->nl", jnp.asarray(self.edge_shift)[chosen], self.beliefs(logits)
+            )
         return chosen * self.levels + (self.margins(logits, chosen)[:, None] > edges).sum(1)
 
     def margins(self, logits: Any, chosen: Any) -> Array:

@@ -85,7 +85,7 @@ class AutoencoderConfig(TrainingConfig):
     hidden: tuple[Width, ...] = (128, 128)
     widths: tuple[Width, ...] = (32, 32, 64, 64)
     start: Literal["random", "principal"] = "random"
-    rotation: bool = False
+    rotation: Weight = 0.0
     latent: Annotated[int, Range(1, 1024)] = 10
     reconstruction: Literal["bernoulli", "pixel", "spectral"] = "bernoulli"
     noise_scale: Positive = 0.1

@@ -55,7 +55,9 @@ class TaskFolder:
     def phases(self) -> list[Phase]:
         """Every phase that has begun, each after those that it is built on."""
         patterns = ("task_model", "indicator", "tuning/[!.]*", "releases/[!.]*")
-        return [Phase(p.parent) for at in patterns for p in sorted(self.path.glob(f"{at}/{RECORD}"))]
+        return [
+            Phase(p.parent) for at in patterns for p in sorted(self.path.glob(f"{at}/{RECORD}"))
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +114,7 @@ class RunFolder:
         """Excludes other writers. The operating system drops the lock if the process dies."""
         if self.path.is_file():
             raise SpecprivError(f"{self.path} is a file; a run needs a folder.")
-        others = [p for p in self.path.glob("[!.]*") if p.name not in ("data", "splits.npz")]
+        others = [path for path in self.path.glob("[!.]*") if path.name != "splits.npz"]
         if others and not self.record:
             raise SpecprivError(f"{self.path} is not a run and is not empty. Choose another --out.")
         created = not self.path.exists()

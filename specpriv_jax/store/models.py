@@ -58,7 +58,9 @@ class Models:
     @property
     def autoencoder(self) -> Autoencoder:
         data = self.config.data
-        return Autoencoder(self.config.autoencoder, data.size, data.channels, self.encoder, self.decoder)
+        return Autoencoder(
+            self.config.autoencoder, data.size, data.channels, self.encoder, self.decoder
+        )
 
     @functools.cached_property
     def stack(self) -> Stack:

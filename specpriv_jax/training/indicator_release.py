@@ -118,5 +118,7 @@ def _checked(chosen: Sequence[int], latent: int) -> list[int]:
     values = np.asarray(chosen)
     dimensions = values.tolist() if values.ndim == 1 and values.dtype != bool else [-1]
     if len(set(dimensions)) < len(dimensions) or not set(dimensions) <= set(range(latent)):
-        raise SpecprivError(f"selection must give distinct dimensions below {latent}, not {chosen}.")
+        raise SpecprivError(
+            f"selection must give distinct dimensions below {latent}, not {chosen}."
+        )
     return [int(dimension) for dimension in dimensions]

@@ -91,9 +91,9 @@ def prepare(
     else:
         parts = splits.split(dataset, config.data)
     task = _checked_task(config, dataset, parts)
+    _record(run, config, task, dataset, parts, folder)
     if config.data.source == run_data.ARRAYS:
         dataset = cache.read(run_data.adopt(run, folder))
-    _record(run, config, task, dataset, parts, folder)
     return task, dataset, parts
 
 

@@ -107,10 +107,16 @@ class Runner:
             policy, results = indicator_release.fit(context, config, selection)
         phase = models.folder.release(name)
         phase.save(_arrays(policy))
-        contents = {"arrays": phase.params(), "kept": results.get("kept"), **phase.record["built_on"]}
+        contents = {
+            "arrays": phase.params(),
+            "kept": results.get("kept"),
+            **phase.record["built_on"],
+        }
         preprocessing = preprocessing_of(context.config.data)
         encoder = str(models.run.autoencoder.hash)
-        results["policy_hash"] = policy_hash(encoder, digest(contents), preprocessing, config.epsilon)
+        results["policy_hash"] = policy_hash(
+            encoder, digest(contents), preprocessing, config.epsilon
+        )
         return results
 
     def _copy_other_tasks(self, donor: RunFolder) -> None:

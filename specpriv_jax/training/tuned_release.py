@@ -6,7 +6,6 @@ from scipy import special
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import codes
 from specpriv_jax.release import tuned
@@ -22,31 +21,35 @@ _CODEBOOK_STEPS = 150
 def fit(context: Context, config: ReleaseConfig) -> tuple[TunedPolicy, Results]:
     sample, classes = context.validation, context.models.classes
     student = context.models.folder.tuning(config.hide).params()
-    logits = map_rows(tuned.logits_of, (context.stack, student), context.dataset.images, sample.rows)
+    logits = map_rows(
+        tuned.logits_of, (context.stack, student), context.dataset.images, sample.rows
+    )
     bits = config.bits or fewest_bits(len(classes))
     quantiser = quantiser_for(context, config, logits, bits)
     indices = np.asarray(quantiser(logits))
     wanted = tuned.codeword_scores(quantiser, indices, sample.teacher)
     codebook, served = _codebook(context, wanted)
     missed = sorted({classes[c] for c in wanted.argmax(1)[served.argmax(1) != wanted.argmax(1)]})
+    error, warnings = float(np.abs(served - wanted).max()), []
     if missed:
-        raise SpecprivError(
-            f"No latent code makes the task model answer {', '.join(missed)} for "
-            f"{context.models.task}, so a tuned release could never give that answer. Train the "
-            "autoencoder and the task model for longer in a new run, or remove the release with "
-            "--set releases.NAME=null."
+        warnings.append(
+            f"No latent code was found on which the task model answers {', '.join(missed)}, so "
+            "this release gets those images wrong. Train the autoencoder and task model longer."
         )
-    error = float(np.abs(served - wanted).max())
+    if error > 0.05:
+        warnings.append(f"Its scores are up to {error:.2f} away from their calibration.")
     return TunedPolicy(student, quantiser, codebook), {
         "bits": bits,
         "scores": served.tolist(),
         "calibration_error": error,
-        "validation_balanced_accuracy": context.score(indices // quantiser.levels),
-        "warnings": [f"Its scores are up to {error:.2f} off their calibration."] * (error > 0.05),
+        "validation_balanced_accuracy": context.score(served.argmax(1)[indices]),
+        "warnings": warnings,
     }
 
 
-def quantiser_for(context: Context, config: ReleaseConfig, logits: np.ndarray, bits: int) -> Quantiser:
+def quantiser_for(
+    context: Context, config: ReleaseConfig, logits: np.ndarray, bits: int
+) -> Quantiser:
     """`logits` are the student's on the validation sample."""
     sample = context.validation
     hidden = hidden_columns(context, config.hide)[sample.rows] if config.hide else None

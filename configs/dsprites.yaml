@@ -1,0 +1,20 @@
+task: x_position
+default_release: tuned
+data: {source: dsprites, size: 32, channels: 1}
+autoencoder:
+  band: 4
+  hidden: [128, 128]
+  latent: 10
+  beta: 10
+  kl_start: 36
+  kl_end: 16
+  learning_rate: 3e-3
+  batch_size: 64
+  epochs: 100
+  max_steps: 4000
+  rotation: 100
+task_model: {widths: [8, 16, 32], optimizer: muon, learning_rate: 5e-3, batch_size: 64, max_steps: 1500}
+tuning: {learning_rate: 3e-3, batch_size: 64, max_steps: 2000}
+releases:
+  indicator: {kind: indicator, tolerance: 0.05, max_dims: 4}
+  tuned: {kind: tuned}

@@ -1,0 +1,56 @@
+# specpriv train paper-celeba --out runs/paper-celeba --data DIR --task Male
+# The paper's settings, for an accelerator. The full schedule is unmeasured here.
+# "ours" marks what the paper does not give.
+data: {source: celeba, size: 64, channels: 3}
+autoencoder:
+  encoder: conv  # ours
+  decoder: conv  # ours
+  hidden: [256]  # ours
+  band: 32  # ours
+  whitening: 0.5  # ours
+  reconstruction: pixel  # ours
+  beta: 6  # ours
+  latent: 128
+  objective: beta_tcvae
+  optimizer: rmsprop
+  momentum: 0.9  # RMSprop's alpha
+  learning_rate: 3e-4
+  decay: constant
+  batch_size: 128
+  epochs: 40
+  gan:
+    optimizer: sgd
+    momentum: 0.9
+    weight_decay: 1e-4
+    learning_rate: 3e-4
+    decay: constant
+    weight: 0.1  # ours
+task_model:
+  architecture: resnet18
+  epochs: 10  # ours, with Adam at 1e-3
+indicator:
+  lam: 2
+  delta: 1
+  calibrate: false
+  distance: norm
+  start: random
+  optimizer: sgd
+  momentum: 0.9
+  weight_decay: 1e-4
+  learning_rate: 1e-4
+  decay: constant
+  batch_size: 256
+  epochs: 20
+  max_steps: null
+tuning: {max_steps: 2000}  # ours
+releases:
+  indicator: {kind: indicator, psi: 0.5, carrier: sample}
+  psi_03: {kind: indicator, psi: 0.3, carrier: sample}
+  psi_07: {kind: indicator, psi: 0.7, carrier: sample}
+  psi_10: {kind: indicator, psi: 1, carrier: sample}
+  tuned: {kind: tuned}  # ours
+audit:
+  private: [Wearing_Hat, Bald]
+  pan_epochs: 15
+  pan_width: 32  # ours
+  cnn_steps: 10000  # ours

@@ -1,0 +1,49 @@
+# specpriv train paper-dsprites --out runs/paper-dsprites
+# The paper's settings, for an accelerator. The full schedule is unmeasured here.
+# "ours" marks what the paper does not give. Optimisers are those that it gives for CelebA.
+task: x_position
+data: {source: dsprites, size: 64, channels: 1, test_fraction: 0.2}
+autoencoder:
+  encoder: conv  # ours
+  decoder: conv  # ours
+  hidden: [256]  # ours
+  band: 16  # ours
+  whitening: 0.5  # ours
+  beta: 6  # ours
+  latent: 10
+  objective: beta_tcvae
+  optimizer: rmsprop
+  momentum: 0.9  # RMSprop's alpha
+  learning_rate: 3e-4
+  decay: constant
+  batch_size: 128
+  epochs: 10  # ours
+  gan:
+    optimizer: sgd
+    momentum: 0.9
+    weight_decay: 1e-4
+    learning_rate: 3e-4
+    decay: constant
+    weight: 0.1  # ours
+task_model:
+  architecture: resnet18
+  epochs: 1  # ours, with Adam at 1e-3
+indicator:
+  lam: 2
+  delta: 1
+  calibrate: false
+  distance: norm
+  start: random
+  optimizer: sgd
+  momentum: 0.9
+  weight_decay: 1e-4
+  learning_rate: 1e-4
+  decay: constant
+  batch_size: 256
+  epochs: 20
+  max_steps: null
+tuning: {max_steps: 2000}  # ours
+releases:
+  indicator: {kind: indicator, psi: 0.5, carrier: sample}
+  tuned: {kind: tuned}  # ours
+audit: {pan_epochs: 15, pan_width: 32, cnn_steps: 10000}

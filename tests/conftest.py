@@ -1,0 +1,42 @@
+import os
+import shutil
+import tempfile
+
+_SCRATCH = tempfile.mkdtemp(prefix="specpriv-tests-")
+# Set before JAX starts, and inherited by the commands that tests run.
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="4",
+    JAX_NUMPY_RANK_PROMOTION="raise",
+    JAX_COMPILATION_CACHE_DIR=f"{_SCRATCH}/compiled",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
+    SPECPRIV_CACHE=f"{_SCRATCH}/cache",
+    SPECPRIV_MIRROR=f"file://{_SCRATCH}/no-mirror",
+    TFDS_DATA_DIR=f"{_SCRATCH}/tfds",
+)
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+from support import TINY  # noqa: E402
+
+import specpriv_jax  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A small finished run. Tests that change a run take `run_copy` instead."""
+    return specpriv_jax.train(TINY, tmp_path_factory.mktemp("trained") / "run").path
+
+
+@pytest.fixture
+def run_copy(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")

@@ -1,0 +1,32 @@
+import jax
+import numpy as np
+import pytest
+from support import assert_trees_close
+
+from specpriv_jax.nets import conv
+
+
+def value_and_gradients(function, x, w, stride, pad):
+    def run(x, w):
+        y, pull = jax.vjp(lambda x, w: function(x, w, stride, pad), x, w)
+        return y, pull(jax.numpy.sin(jax.numpy.arange(y.size)).reshape(y.shape))
+
+    return jax.jit(run)(x, w)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
+@pytest.mark.parametrize(("side", "stride"), [(4, 2), (3, 1), (3, 2), (1, 2), (7, 2)])
+def test_fast_convolution_equals_native(side, stride, shape):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((3, *shape, 2), "f4"), rng.standard_normal((side, side, 2, 5), "f4")
+    paths = (conv.fast_conv, conv.native_conv)
+    results = (value_and_gradients(f, x, w, stride, (side - 1) // 2) for f in paths)
+    assert_trees_close(*results, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 4)])
+def test_fast_transposed_convolution_equals_native(shape):
+    rng = np.random.default_rng(0)
+    y, w = rng.standard_normal((3, *shape, 5), "f4"), rng.standard_normal((4, 4, 2, 5), "f4")
+    paths = (conv.fast_conv_transpose, conv.native_conv_transpose)
+    assert_trees_close(*(value_and_gradients(f, y, w, 2, 1) for f in paths), atol=1e-4)

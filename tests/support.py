@@ -1,0 +1,61 @@
+"""Settings and builders that several test files share."""
+
+import json
+
+import jax
+import numpy as np
+
+from specpriv_jax.cli import main
+from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
+
+TINY = {
+    "preset": "sprites",
+    "data": {"size": 28, "max_images": 1200},
+    "autoencoder": {
+        "hidden": [24],
+        "latent": 4,
+        "beta": 2,
+        "kl_start": 2,
+        "kl_end": 2,
+        "learning_rate": 0.02,
+        "max_steps": 160,
+    },
+    "task_model": {"widths": [4, 8], "optimizer": "adam", "learning_rate": 0.01, "max_steps": 120},
+    "indicator": {"max_steps": 80},
+    "tuning": {"learning_rate": 0.02, "max_steps": 120},
+    "releases": {"indicator": {"count": 2}},
+    "audit": {"resamples": 50, "cnn_steps": 20, "pan_epochs": 0.5, "pan_width": 2},
+    "runtime": {"steps_per_dispatch": 20},
+}
+
+
+def command(*arguments):
+    """Runs the command line in this process and returns its exit status."""
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code or 0
+
+
+def phase_hashes(run):
+    records = {path.parent.relative_to(run).as_posix(): path for path in run.rglob("phase.json")}
+    return {name: json.loads(path.read_text())["hash"] for name, path in records.items()}
+
+
+def assert_trees_close(first, second, **tolerance):
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    for a, b in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        np.testing.assert_allclose(a, b, **tolerance)
+
+
+def dataset_of(labels, people=None, official_test=None):
+    """Blank images with these binary labels."""
+    count = len(next(iter(labels.values())))
+    labels = {name: Label(np.int32(values), ("no", "yes")) for name, values in labels.items()}
+    annotations = Annotations(labels, people, official_test=official_test)
+    groups = np.arange(count) if people is None else people
+    return Dataset(np.zeros((count, 1, 1, 1), np.uint8), annotations, groups, "test")
+
+
+def splits_of(*sizes):
+    return Splits(*np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
