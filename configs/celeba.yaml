@@ -15,6 +15,7 @@ autoencoder:
   beta: 2
   learning_rate: 3e-4
   max_steps: 300
+  flip: true
 task_model:
   widths: [24, 48, 64, 96]
   optimizer: muon
@@ -35,6 +36,6 @@ tuning:
   flip: true
   jitter: 0.2
 releases:
-  indicator: {kind: indicator, max_dims: 16, tolerance: 0.005}
+  indicator: {kind: indicator, ranking: weighted, max_dims: 16, tolerance: 0.005}
   tuned: {kind: tuned}
-audit: {private: [Wearing_Hat, Bald], cnn_steps: 1000, pan_epochs: 1}
+audit: {private: [Wearing_Hat, Bald], cnn_steps: 600, pan_epochs: 1}

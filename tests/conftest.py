@@ -7,13 +7,14 @@ _SCRATCH = tempfile.mkdtemp(prefix="specpriv-tests-")
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="4",
+    JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # compiling takes longer than running these small models
     JAX_NUMPY_RANK_PROMOTION="raise",
-    JAX_COMPILATION_CACHE_DIR=f"{_SCRATCH}/compiled",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
     SPECPRIV_CACHE=f"{_SCRATCH}/cache",
     SPECPRIV_MIRROR=f"file://{_SCRATCH}/no-mirror",
     TFDS_DATA_DIR=f"{_SCRATCH}/tfds",
 )
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_SCRATCH}/compiled")
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402

@@ -134,9 +134,9 @@ class Auditor:
                 subject,
                 uploads(),
                 None if method.shared and self.measurable else self.measurable,
-                # Baselines are audited only with a CNN, which outdoes trees on pictures.
-                ("linear", "mlp") if method.kind == "baseline" else attackers.KINDS,
-                unseen=not method.shared or not method.from_pixels,
+                # A baseline always faces the CNN too, which outdoes the others on pictures.
+                ("linear",) if method.kind == "baseline" else attackers.KINDS,
+                unseen=method.name != "raw" and method.kind != "baseline",
                 tree_features=_PIXEL_TREE_FEATURES if method.from_pixels else None,
             )
             evidence, chosen = attackers.strongest(subject, found)

@@ -78,7 +78,7 @@ def _adversarial(auditor: Auditor, private: str, weights: PanWeights) -> Method:
         problem = pan.Problem(
             pan.Network(config.pan_width, *(len(label.classes) for label in labels)),
             math.ceil(config.pan_epochs * len(rows) / _PAN_BATCH),
-            np.float32(values),
+            np.array(values, np.float32),
             np.float32(counts.mean() / np.maximum(counts, 1)),
         )
         images = subject.dataset.images

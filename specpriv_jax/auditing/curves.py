@@ -1,5 +1,6 @@
 """Utility and leakage on test data as a release's dimensions, bits or epsilon vary."""
 
+import functools
 import math
 
 import numpy as np
@@ -25,19 +26,22 @@ def by_dimensions(auditor: Auditor, methods: RunMethods) -> list[Figures]:
     """The Indicator's best dimensions, on the better carrier, against an MLP attacker."""
     context, test = methods.context, auditor.subject.parts.test
     phase = context.models.folder.indicator
-    ranked = selection.ranking(context.models.beta, np.array(phase.results["kl"]))
-    counts = [n for n in range(1, min(len(ranked), 32) + 1) if len(ranked) <= 10 or not n & (n - 1)]
+    config = context.config.releases.get("indicator", ReleaseConfig())
+    ranked = functools.cache(lambda: indicator_release.ranking(context, config))
+    active = int((np.array(phase.results["kl"]) >= selection.COLLAPSED_KL).sum())
+    counts = [n for n in range(1, min(active, 32) + 1) if active <= 10 or not n & (n - 1)]
 
     def point(count: int) -> Figures:
-        policy = indicator_release.candidate(context, ReleaseConfig(), ranked[:count]).policy
-        uploads = methods.sample.mean[:, ranked[:count]]
+        policy = indicator_release.candidate(context, ReleaseConfig(), ranked()[:count]).policy
+        uploads = methods.sample.mean[:, ranked()[:count]]
         figures = utility(auditor.truth[test], context.answers(policy.latent(uploads[test])))
         return {"dimensions": count} | figures | auditor.excess(uploads, ("mlp",))
 
     points = []
     with progress("dimensions curve", len(counts)) as bar:
         for count in counts:
-            points.append(auditor.memo("dimensions", [phase.hash, count], lambda n=count: point(n)))  # type: ignore[misc]
+            key = [phase.hash, config.ranking, count]
+            points.append(auditor.memo("dimensions", key, functools.partial(point, count)))
             bar.update()
     return points
 

@@ -41,7 +41,8 @@ def of_indicator(auditor: Auditor, methods: RunMethods, policy: IndicatorPolicy)
     traversals = {}
     for dimension in policy.kept[:_TRAVERSED]:
         z = np.tile(means[0], (len(means), 1))
-        z[:, dimension] = np.linspace(*np.quantile(train[:, dimension], (0.01, 0.99)), len(z))
+        low, high = np.quantile(train[:, dimension], (0.01, 0.99))
+        z[:, dimension] = np.linspace(low, high, len(z))
         traversals[f"dimension {dimension}"] = methods.pictures(z)
     carriers = {"original": original, "others zeroed": onto(np.zeros_like(means[0]))}
     carriers |= {f"sample carrier {i + 1}": onto(z) for i, z in enumerate(train[:_CARRIERS])}

@@ -16,8 +16,7 @@ from specpriv_jax.settings.schema import OptimizerConfig
 Array = jax.Array
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     """The network gives the log odds of each column less its `prior` log odds, so that its
     output is the evidence of the input, and 0 is the threshold of best balanced accuracy."""
 

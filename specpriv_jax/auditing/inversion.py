@@ -22,8 +22,7 @@ _OPTIMIZER = OptimizerConfig(learning_rate=5e-3, weight_decay=0.05)
 _STEPS, _BATCH, _MEASURED = 800, 128, 2000
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     network: Mlp = struct.field(pytree_node=False)
 
 

@@ -52,7 +52,7 @@ class Scorer:
             metrics.weighted_auc(subject.targets[test, c][known], evidence[test, c][known], weights)
             for c in subject.usable_columns(name)
         ]
-        return np.mean(each, axis=0, dtype=np.float64)
+        return np.array(each, np.float64).mean(0)
 
     def leakage(
         self,

@@ -48,7 +48,7 @@ class Memo:
 
 def _write(path: Path, result: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {}
-    entries = []
+    entries: list[Any] = []
     for keys, value in traverse_util.flatten_dict(result, keep_empty_nodes=True).items():
         if getattr(value, "ndim", 0):
             arrays[str(len(entries))], value = np.asarray(value), None

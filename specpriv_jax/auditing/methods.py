@@ -47,7 +47,7 @@ def one_hot(values: np.ndarray) -> np.ndarray:
 
 
 def transmit(wire: UploadFormat, values: np.ndarray) -> np.ndarray:
-    """What the server reads from each row's bytes. A seeded generator stands in for the system's."""
+    """What the server reads of each row. The randomiser is seeded, for repeatability."""
     rng = random.Random(0)
     return np.stack([wire.unpack(wire.pack(row, rng)) for row in values])
 
@@ -111,6 +111,7 @@ class RunMethods:
         applicable = ["kind", "epsilon", "hide"]
         if isinstance(policy, IndicatorPolicy):
             applicable += ["psi", "count", "max_dims", "bits"]
+            applicable += ["ranking"] * (settings["psi"] is None)
             applicable += ["tolerance"] * (settings["psi"] is None and settings["count"] is None)
         params = {key: settings[key] for key in applicable if settings[key] not in (None, [])}
         stored = ("bits", "carrier", "scores", "warnings", "validation_balanced_accuracy")

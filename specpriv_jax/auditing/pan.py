@@ -65,8 +65,7 @@ class Network(nn.Module):
         return upload, task, rebuilt, Cnn(widths, self.private_classes)(for_private)
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     network: Network = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
     weights: Any  # of the task, reconstruction and private losses

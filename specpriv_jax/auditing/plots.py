@@ -71,7 +71,8 @@ def _svg(draw: Callable[..., None], *arguments: Any) -> bytes:
 
 
 def _trade_off(figure: Figure, report: Report) -> None:
-    axes, groups = figure.subplots(), {}  # type: ignore[var-annotated]
+    axes = figure.subplots()
+    groups: dict[str, list[Any]] = {}
     for name, method in report["methods"].items():
         baseline = name not in report["releases"] and name.startswith(
             ("gaussian", "laplace", "pan")
@@ -80,7 +81,7 @@ def _trade_off(figure: Figure, report: Report) -> None:
         groups.setdefault(name.partition("_")[0] if baseline else name, []).append(point)
     for index, (name, points) in enumerate(groups.items()):
         marker = "o" if name in report["releases"] else "x+"[index % 2]
-        axes.scatter(*zip(*points, strict=True), marker=marker, label=name, s=45)
+        axes.plot(*zip(*points, strict=True), marker, label=name, markersize=7)
     axes.set(xlabel="mean excess AUC", ylabel="balanced accuracy")
     figure.legend(loc="outside right upper")
 
@@ -129,7 +130,7 @@ def _scatter(figure: Figure, embeddings: Mapping[str, Any]) -> None:
     panels = figure.subplots(1, len(embeddings), squeeze=False)[0]
     for panel, (name, found) in zip(panels, embeddings.items(), strict=True):
         colours = [f"C{value % 10}" for value in found["classes"]]
-        panel.scatter(*found["points"].T, c=colours, s=6, rasterized=True)
+        panel.scatter(found["points"][:, 0], found["points"][:, 1], c=colours, s=6, rasterized=True)
         panel.set(title=name, xticks=[], yticks=[])
 
 

@@ -35,19 +35,20 @@ def verdict(report: Report, name: str) -> list[str]:
         leaking = sum(other["excess_auc_ci"][0] > 0.02 for other in measured(method).values())
         lines += [
             f"Beyond the answer itself, {attribute} leaks most: a retrained attacker's AUC is "
-            f"{figures['auc']:.2f}, against {floor:.2f} from the answer alone (95% interval of the "
-            f"difference: {low:+.2f} to {high:+.2f}).",
+            f"{figures['auc']:.2f}, against {floor:.2f} from the answer alone (95% interval of "
+            f"the difference: {low:+.2f} to {high:+.2f}).",
             f"{leaking} of {len(measured(method))} measured attributes clearly leak more than "
             "0.02 of AUC beyond the answer.",
         ]
     else:
         lines.append("No other label could be measured, so attribute leakage is unknown.")
     for attribute in method["params"].get("hide", ()):
-        if known := method["leakage"][attribute].get("with_true_label"):
+        hidden = method["leakage"][attribute]
+        if known := hidden.get("with_true_label"):
             lines.append(
-                f"{attribute} is to be hidden. Its AUC is {method['leakage'][attribute]['auc']:.2f}; "
-                f"an attacker who also knows the true {report['task']} reaches {known['auc']:.2f}, "
-                f"against {known['label_alone_auc']:.2f} from that label alone."
+                f"{attribute} is to be hidden. Its AUC is {hidden['auc']:.2f}; "
+                f"an attacker who also knows the true {report['task']} reaches "
+                f"{known['auc']:.2f}, against {known['label_alone_auc']:.2f} from that alone."
             )
     if epsilon := method["params"].get("epsilon"):
         lines.append(f"Each upload is {epsilon:g}-locally differentially private; repeats add up.")

@@ -77,11 +77,15 @@ def read(folder: Path) -> Dataset:
 
 
 def _groups(hashes: np.ndarray, identities: np.ndarray | None) -> np.ndarray:
-    """Numbers the sets of images that are linked by equal pixels or by a person."""
-    pictures = np.unique(hashes, return_inverse=True)[1]
-    if identities is None:
-        return pictures
-    people = np.unique(identities, return_inverse=True)[1] + len(pictures)
-    links = (np.ones(len(people), bool), (pictures, people))
-    graph = sparse.coo_array(links, shape=(2 * len(people),) * 2)
-    return sparse.csgraph.connected_components(graph, directed=False)[1][pictures]
+    """Names each set of images that equal pixels or a person link by its first row.
+
+    The names, and so the splits, then do not depend on the size or the crop.
+    """
+    links = np.unique(hashes, return_inverse=True)[1]
+    if identities is not None:
+        people = np.unique(identities, return_inverse=True)[1] + len(links)
+        edges = (np.ones(len(links), bool), (links, people))
+        graph = sparse.coo_array(edges, shape=(2 * len(links),) * 2)
+        links = sparse.csgraph.connected_components(graph, directed=False)[1][links]
+    _, first, group = np.unique(links, return_index=True, return_inverse=True)
+    return first[group]

@@ -10,7 +10,7 @@ from specpriv_jax.settings.schema import DataConfig
 def split(dataset: Dataset, config: DataConfig) -> Splits:
     """Uses the official test set where there is one, and carves the rest from training."""
     groups = dataset.groups
-    rank = np.random.default_rng(config.split_seed).permutation(groups.max() + 1)[groups]
+    rank = np.random.default_rng(config.split_seed).permutation(len(groups))[groups]
     rest = np.argsort(rank, kind="stable")  # shuffled, with each group's rows adjacent
     official = dataset.annotations.official_test if config.split == "auto" else None
     if official is None:

@@ -85,7 +85,7 @@ def read(folder: Path) -> Source:
 
 
 def _leaves(features: Any, container: type, prefix: str = "") -> dict[str, Any]:
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, kind in features.items():
         nested = isinstance(kind, container)
         leaves |= _leaves(kind, container, f"{prefix}{name}.") if nested else {prefix + name: kind}

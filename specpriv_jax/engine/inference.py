@@ -29,8 +29,9 @@ def map_rows(
         leaves, structure = jax.tree.flatten(_compile(function)(fixed, batch))
         outputs = outputs or [np.empty((len(rows), *x.shape[3:]), x.dtype) for x in leaves]
         for output, leaf in zip(outputs, leaves, strict=True):
-            flat = np.asarray(leaf).reshape(size, *leaf.shape[3:])
-            output[start : start + size] = flat[: len(part)]
+            if leaf.size:  # JAX cannot fetch an empty array from several devices
+                flat = np.asarray(leaf).reshape(size, *leaf.shape[3:])
+                output[start : start + size] = flat[: len(part)]
     return jax.tree.unflatten(structure, outputs or [])
 
 

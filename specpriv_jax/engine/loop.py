@@ -48,7 +48,7 @@ class Loop:
                 count = min(stride, steps - done)
                 rows = np.stack([feed.rows_at(done + min(i, count - 1)) for i in range(stride)])
                 batches = feed.take(rows.reshape(stride, len(used), -1).swapaxes(0, 1))
-                span = np.tile(np.int32([done, count]), (len(used), 1))
+                span = np.tile(np.array([done, count], np.int32), (len(used), 1))
                 state, metrics = advance(problem, state, batches, span, seed)
                 done += count
                 # The previous dispatch is read only now, so the devices never wait for the host.

@@ -10,8 +10,7 @@ from specpriv_jax.nets.autoencoder import Autoencoder, Params
 Array = jax.Array
 
 
-@struct.dataclass
-class Stack:
+class Stack(struct.PyTreeNode):
     """`classifier` is any hashable function (params, images) -> logits."""
 
     autoencoder: Autoencoder = struct.field(pytree_node=False)

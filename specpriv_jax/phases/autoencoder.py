@@ -16,14 +16,14 @@ from specpriv_jax.nets.autoencoder import Autoencoder, Params, orthogonal
 from specpriv_jax.nets.classifiers import Cnn
 from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.objectives import gan, vae
+from specpriv_jax.phases.augment import augment
 
 Array = jax.Array
 _CRITIC = Mlp((256, 256), 1)  # FactorVAE's estimator of total correlation
 _CRITIC_OPTIMIZER = optax.adam(1e-3, b1=0.5, b2=0.9)
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     """`statistics` is `spectrum.fit` of training images, of which there are `dataset_size`.
 
     A researcher's own `loss(images, decoded, mean, log_variance)` returns one value per example
@@ -75,8 +75,8 @@ def step(
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     """The VAE update, then FactorVAE's critic and the GAN where they are in use."""
-    images = spectrum.as_float(batch["images"])
-    noise_key, critic_key = jax.random.split(key)
+    noise_key, critic_key, augment_key = jax.random.split(key, 3)
+    images = augment(problem.model.config, batch["images"], augment_key, axis_name)
     shape = (len(images), problem.model.config.latent)
     noise = devices.draw(jax.random.normal, noise_key, shape, axis_name)
 
@@ -166,8 +166,8 @@ def _objective(
         # Only the rotation learns from this term. The encoder could meet it by warping the code.
         turn = orthogonal(params["rotation"])
         unturned = jax.lax.stop_gradient(devices.gather(mean, axis) @ turn.T)
-        metrics["non_gaussianity"] = vae.non_gaussianity(unturned @ turn)
-        error -= config.rotation * metrics["non_gaussianity"]
+        metrics["non_gaussianity"] = contrast = vae.non_gaussianity(unturned @ turn)
+        error -= config.rotation * (contrast - jax.lax.stop_gradient(contrast))  # gradient only
     if config.objective == "beta_vae":
         return error + weight * config.beta * kl, (z, metrics)
     if state.critic is not None:

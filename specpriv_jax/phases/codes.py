@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 
@@ -21,11 +22,10 @@ Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=0.15, momentum=0.8)
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     stack: Stack
     start: Array  # the table to start from
-    kept: Array  # a mask of the dimensions that come from the example instead of the table
+    kept: np.ndarray  # a mask of the dimensions that come from the example, not the table
     steps: int = struct.field(pytree_node=False)
 
 

@@ -20,8 +20,7 @@ from specpriv_jax.settings.schema import IndicatorConfig
 Array = jax.Array
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     """The distance is measured in `unit`s, so that lambda is in effect `config.lam * unit`."""
 
     config: IndicatorConfig = struct.field(pytree_node=False)

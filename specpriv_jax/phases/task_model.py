@@ -17,8 +17,7 @@ Array = jax.Array
 _SMOOTHING = 0.02  # keeps logits finite on separable data, so their scale means something
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     model: Classifier = struct.field(pytree_node=False)
     image_shape: tuple[int, ...] = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)

@@ -22,8 +22,7 @@ from specpriv_jax.settings.schema import TuningConfig
 Array = jax.Array
 
 
-@struct.dataclass
-class Problem:
+class Problem(struct.PyTreeNode):
     config: TuningConfig = struct.field(pytree_node=False)
     stack: Stack
     classes: int = struct.field(pytree_node=False)

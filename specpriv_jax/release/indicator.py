@@ -13,8 +13,7 @@ Array = jax.Array
 _MAX_BITS_PER_DIMENSION = 8
 
 
-@struct.dataclass
-class IndicatorPolicy:
+class IndicatorPolicy(struct.PyTreeNode):
     carrier: Array
     kept: tuple[int, ...] = struct.field(pytree_node=False)
     radices: tuple[int, ...] | None = struct.field(pytree_node=False, default=None)
@@ -32,7 +31,7 @@ class IndicatorPolicy:
         values = means[:, np.array(self.kept, np.int32)]
         return values if self.edges is None else (values[..., None] > self.edges[None]).sum(-1)
 
-    def latent(self, values: Array) -> Array:
+    def latent(self, values: Array | np.ndarray) -> Array:
         """The full codes that the server decodes."""
         if self.levels is not None:
             values = jnp.asarray(self.levels)[jnp.arange(self.length)[None], values]

@@ -14,8 +14,7 @@ from specpriv_jax.release.parity import equalise
 Array = jax.Array
 
 
-@struct.dataclass
-class Quantiser:
+class Quantiser(struct.PyTreeNode):
     """From the student's logits to the index `class * levels + level`."""
 
     classes: int = struct.field(pytree_node=False)
@@ -58,11 +57,10 @@ class Quantiser:
         return jax.nn.sigmoid(logits[:, self.classes :]) - jnp.asarray(self.hidden_rates)[None]
 
 
-@struct.dataclass
-class TunedPolicy:
+class TunedPolicy(struct.PyTreeNode):
     student: Any
     quantiser: Quantiser
-    codebook: Array  # (codewords, latent)
+    codebook: Array | np.ndarray  # (codewords, latent)
 
     @property
     def length(self) -> int:

@@ -83,7 +83,7 @@ def _check_release(name: str, release: ReleaseConfig, latent: int) -> None:
             "gaussian, laplace, pan)."
         )
     if release.kind == "tuned":
-        for setting in ("psi", "count", "max_dims", "tolerance", "carrier"):
+        for setting in ("psi", "count", "max_dims", "ranking", "tolerance", "carrier"):
             if getattr(release, setting) != getattr(ReleaseConfig, setting):
                 raise SpecprivError(f"{key}.{setting} applies only to kind=indicator.")
         if (release.bits or 0) > MAX_TUNED_BITS:

@@ -76,7 +76,7 @@ class GanConfig(OptimizerConfig):
 
 
 @dataclass(frozen=True)
-class AutoencoderConfig(TrainingConfig):
+class AutoencoderConfig(AugmentedConfig):
     front_end: Literal["spectrum", "pixels"] = "spectrum"
     band: Annotated[int, Range(2, 64)] = 8
     whitening: Fraction = 1.0
@@ -128,6 +128,7 @@ class ReleaseConfig:
     kind: Literal["indicator", "tuned"] = "indicator"
     psi: Positive | None = None
     count: Count | None = None
+    ranking: Literal["indicator", "weighted"] = "indicator"
     tolerance: Fraction = 0.05
     max_dims: Count | None = None
     carrier: Literal["auto", "prior", "fitted", "sample"] = "auto"

@@ -15,7 +15,7 @@ ARRAYS = "<arrays>"  # `data.source` of a run that holds its own copy of the use
 
 
 def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, Any]) -> Path:
-    """Decodes the arrays beside the run's own copy, which `adopt` replaces once they are accepted."""
+    """Decodes the arrays beside the run's own copy; `adopt` replaces that if they are accepted."""
     folder = run.path / ".new-data"
     shutil.rmtree(folder, ignore_errors=True)
     cache.write(arrays.read(data), sources.preprocessing_of(config), config.max_images, folder)

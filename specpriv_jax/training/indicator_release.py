@@ -30,8 +30,7 @@ def fit(
     context: Context, config: ReleaseConfig, custom: Selection | None = None
 ) -> tuple[IndicatorPolicy, Results]:
     beta = context.models.beta
-    kl = np.array(context.models.folder.indicator.results["kl"])
-    ranked, warnings = selection.ranking(beta, kl), []
+    ranked, warnings = ranking(context, config), []
     limit = min(config.max_dims or len(beta), config.bits or len(beta))
     if custom is not None:
         wanted = _checked(custom(beta), len(beta))
@@ -63,6 +62,13 @@ def fit(
         "validation_balanced_accuracy": best.score,
         "warnings": warnings,
     }
+
+
+def ranking(context: Context, config: ReleaseConfig) -> list[int]:
+    kl, weights = np.array(context.models.folder.indicator.results["kl"]), None
+    if config.ranking == "weighted":
+        weights = selection.separation(context.train.mean, context.train.teacher.argmax(1))
+    return selection.ranking(context.models.beta, kl, weights)
 
 
 def candidate(context: Context, config: ReleaseConfig, kept: Sequence[int]) -> Candidate:

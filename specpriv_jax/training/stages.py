@@ -22,7 +22,7 @@ from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
 from specpriv_jax.training.context import Context
 
 Results = dict[str, Any]
-_PRINCIPAL_VALUES = 210_000_000  # pixel values for the principal start, which holds them in memory
+_PRINCIPAL_VALUES = 320_000_000  # pixel values that the principal start holds in memory
 
 
 def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
@@ -33,12 +33,18 @@ def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) ->
 
 def train_autoencoder(context: Context, loop: Loop, loss: Callable | None = None) -> Results:
     config, images, rows = context.config.autoencoder, context.dataset.images, context.splits.train
-    statistics = spectrum.fit(np.asarray(images[subsample(rows, 2048)]))
-    steps = config.steps(len(rows))
+
+    def sample(count: int) -> np.ndarray:
+        # With exact mirror pairs each principal axis is symmetric or antisymmetric, which gathers
+        # a symmetric attribute into half as many dimensions.
+        chosen = np.asarray(images[subsample(rows, count // (1 + config.flip))])
+        return np.concatenate([chosen, chosen[:, :, ::-1]]) if config.flip else chosen
+
+    statistics, steps = spectrum.fit(sample(2048)), config.steps(len(rows))
     problem = autoencoder.Problem(context.models.autoencoder, statistics, len(rows), steps, loss)
     feed = Feed({"images": images}, rows, config.batch_size, context.seed("autoencoder"))
-    examples = _PRINCIPAL_VALUES // images[0].size if config.start == "principal" else 0
-    run_phase(autoencoder, problem, feed, loop, np.asarray(images[subsample(rows, examples)]))
+    examples = sample(_PRINCIPAL_VALUES // images[0].size) if config.start == "principal" else None
+    run_phase(autoencoder, problem, feed, loop, examples)
     return {}
 
 
@@ -67,7 +73,7 @@ def indicator_problem(context: Context, examples: int) -> tuple[indicator.Proble
     rows = subsample(np.arange(len(sample.rows)), 1024)
     noise = generator.standard_normal(sample.mean.shape, np.float32)
     z = sample.mean + np.exp(sample.log_variance / 2) * noise
-    signs = generator.choice(np.float32([-1, 1]), sample.teacher.shape)
+    signs = generator.choice(np.array([-1, 1], np.float32), sample.teacher.shape)
     sensitivity = map_rows(indicator.squared_gradients, problem, (z, signs), rows).mean(0)
     lam, beta = calibrate(sensitivity, config.delta, config.distance == "squared")
     problem = problem.replace(

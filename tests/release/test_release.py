@@ -48,6 +48,8 @@ def test_selection():
     beta, kl = np.array([0.9, -0.2, 0.1, 2.0]), np.array([1, 1, 0.001, 1])
     assert selection.by_psi(beta, 0.9) == [2, 1]
     assert selection.ranking(beta, kl) == [1, 0, 3]
+    weights = selection.separation(np.array([[0, 0, 0, 0], [2, 0.1, 9, 8]]), np.array([0, 1]))
+    assert selection.ranking(beta, kl, weights) == [3, 0, 1]
     assert [selection.fewest(lambda n: n / 10, 8, goal) for goal in (0, 0.45, 2)] == [1, 5, 8]
 
 
