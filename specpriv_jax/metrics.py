@@ -88,7 +88,7 @@ def mutual_information_gap(means: np.ndarray, factors: np.ndarray, bins: int = 2
 
 
 def jaccard(first: set[int], second: set[int]) -> float:
-    return len(first & second) / len(first | second) if first | second else 1.0
+    return len(first & second) / len(first | second) if first or second else 1.0
 
 
 def _entropy(values: np.ndarray) -> float:

@@ -6,7 +6,7 @@ _SCRATCH = tempfile.mkdtemp(prefix="specpriv-tests-")
 # Set before JAX starts, and inherited by the commands that tests run.
 os.environ.update(
     JAX_PLATFORMS="cpu",
-    JAX_NUM_CPU_DEVICES="4",
+    JAX_NUM_CPU_DEVICES="1",  # tests of several devices start their own processes
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # compiling takes longer than running these small models
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",

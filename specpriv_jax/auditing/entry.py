@@ -83,7 +83,7 @@ def audit(
         raise SpecprivError("audit needs a run, or data, or a config that names its data.")
     explicit = read_explicit(config or {})
     if isinstance(data, str | Path):
-        explicit = merge(explicit, nest({"data.source": str(data)}))
+        explicit = merge(explicit, nest({"data.source": sources.named_by_user(data)}))
     settings = resolve(explicit, None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         if isinstance(data, Mapping):
@@ -116,7 +116,7 @@ def _models(run: Any, task: str | None, encoder: Any, decoder: Any) -> Models:
 def _context(models: Models, source: str | Path | None) -> Context:
     config = models.config.data
     if source is not None:
-        config = dataclasses.replace(config, source=sources.absolute(str(source)))
+        config = dataclasses.replace(config, source=sources.named_by_user(source))
     dataset = cache.read(run_data.locate(models.run, config))
     run_data.require_same(models.run, dataset, config.source)
     return Context(models, dataset, models.run.splits())

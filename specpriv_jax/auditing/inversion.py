@@ -19,16 +19,17 @@ from specpriv_jax.settings.schema import OptimizerConfig
 
 Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=5e-3, weight_decay=0.05)
-_STEPS, _BATCH, _MEASURED = 800, 128, 2000
+_MOST_STEPS, _MOST_EPOCHS, _BATCH, _MEASURED = 800, 12, 128, 2000
 
 
 class Problem(struct.PyTreeNode):
     network: Mlp = struct.field(pytree_node=False)
+    steps: int = struct.field(pytree_node=False)
 
 
 def init(problem: Problem, key: Array, example: Array) -> State:
     return optimizers.start(
-        optimizers.build(_OPTIMIZER, _STEPS), problem.network.init(key, example)
+        optimizers.build(_OPTIMIZER, problem.steps), problem.network.init(key, example)
     )
 
 
@@ -42,7 +43,7 @@ def step(
     def loss(params: Any) -> tuple[Array, None]:
         return ((_predict((problem, params), batch["inputs"]) - batch["targets"]) ** 2).mean(), None
 
-    optimizer = optimizers.build(_OPTIMIZER, _STEPS)
+    optimizer = optimizers.build(_OPTIMIZER, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)
     return state, {"loss": value}
 
@@ -55,10 +56,11 @@ def invert(subject: Subject, basis: PixelBasis, uploads: np.ndarray) -> np.ndarr
     linear = features @ np.linalg.lstsq(features[train], basis.scores[train], rcond=1e-4)[0]
     residual = basis.scores - linear
     scale, features = residual[train].std() + 1e-9, pad_columns(features)
-    problem = Problem(Mlp((256, 256), residual.shape[1]))
+    steps = min(_MOST_STEPS, -(-_MOST_EPOCHS * train.stop // _BATCH))
+    problem = Problem(Mlp((256, 256), residual.shape[1]), steps)
     feed = Feed({"inputs": features, "targets": residual / scale}, subject.places(train), _BATCH, 0)
     state = jax.jit(init)(problem, jax.random.key(0), features[:1])
-    params = Loop().run(step, problem, state, feed, _STEPS).params
+    params = Loop().run(step, problem, state, feed, steps).params
     guesses = (linear, linear + scale * map_rows(_predict, (problem, params), features))
     return min(guesses, key=lambda guess: ((guess - basis.scores)[check] ** 2).sum())
 

@@ -52,6 +52,7 @@ def retrain(context: Context) -> dict[str, Any]:
     agreement = {
         psi: np.mean([metrics.jaccard({*a}, {*b}) for a, b in itertools.combinations(sets, 2)])
         for psi, sets in kept.items()
+        if any(sets)  # marking nothing three times is no agreement
     }
     figures = {"kept_by_psi": kept, "jaccard_by_psi": agreement}
     return {"figures": figures, "histories": np.array(histories, np.float32)}

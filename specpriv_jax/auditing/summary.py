@@ -33,8 +33,13 @@ def verdict(report: Report, name: str) -> list[str]:
         low, high = figures["excess_auc_ci"]
         floor = report["methods"]["label_only"]["leakage"][attribute]["auc"]
         leaking = sum(other["excess_auc_ci"][0] > 0.02 for other in measured(method).values())
+        opening = (
+            f"Beyond the answer itself, {attribute} leaks most"
+            if low > 0
+            else f"The largest excess over the answer itself, for {attribute}, may be chance"
+        )
         lines += [
-            f"Beyond the answer itself, {attribute} leaks most: a retrained attacker's AUC is "
+            f"{opening}: a retrained attacker's AUC is "
             f"{figures['auc']:.2f}, against {floor:.2f} from the answer alone (95% interval of "
             f"the difference: {low:+.2f} to {high:+.2f}).",
             f"{leaking} of {len(measured(method))} measured attributes clearly leak more than "
@@ -58,11 +63,10 @@ def verdict(report: Report, name: str) -> list[str]:
 def caveats(report: Report) -> list[str]:
     leaks = report["methods"]["raw"]["leakage"]
     missing = [name for name, leak in leaks.items() if leak["status"] != "measured"]
+    unlearned = report["not_learned_from_raw"]
     notes = {
         "Not measurable (one class, or too few examples), which does not mean safe": missing,
-        "The attackers do not learn these even from raw images, so a low AUC proves nothing": report[
-            "not_learned_from_raw"
-        ],
+        "Not learned even from raw images, so a low AUC proves nothing": unlearned,
     }
     return [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
 

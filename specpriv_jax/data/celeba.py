@@ -59,9 +59,13 @@ def read(folder: Path) -> Source:
     if len(names) < len(members):
         say(f"Leaving out {len(members) - len(names)} images that {table} does not list.")
     values = np.stack([rows[name] for name in names])
-    attributes = header[-values.shape[1] :]
-    if len(set(attributes)) != values.shape[1] or not np.isin(values, (-1, 0, 1)).all():
-        raise SpecprivError(f"{table} needs a header of attribute names, then rows of 1 and -1.")
+    attributes = [name for name in header if name.lower() != "image_id"]  # Kaggle's first column
+    named = len(attributes) == len(set(attributes)) == values.shape[1]
+    if not named or not np.isin(values, (-1, 0, 1)).all():
+        raise SpecprivError(
+            f"{table} needs a header of distinct attribute names, and a 1 or -1 for each in every "
+            f"row. It has {len(attributes)} names and {values.shape[1]} values in a row."
+        )
     labels = {
         attribute: Label((column > 0).astype(np.int32), ("no", "yes"))
         for attribute, column in zip(attributes, values.T, strict=True)

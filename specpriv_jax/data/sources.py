@@ -27,6 +27,11 @@ def absolute(source: str) -> str:
     return str(Path(source).expanduser().resolve())
 
 
+def named_by_user(source: str | Path) -> str:
+    """Like `absolute`, but `--data mnist` means a folder of that name where there is one."""
+    return str(Path(source).resolve()) if Path(source).exists() else absolute(str(source))
+
+
 def decode(config: DataConfig) -> Path:
     """The cache folder that holds the source, decoding it unless it is there and unchanged."""
     files, read = _recognise(config)

@@ -51,15 +51,14 @@ def step(
     )
     noise = first if config.shared_noise else second
 
-    def distances(xi: Array, part: Any, _: None) -> Array:
+    def errors(xi: Array, part: Any, _: None) -> Array:
         clean, centre, epsilon = part
-        noisy = outputs(problem, centre + xi[None] * epsilon)
-        return output_distance(outputs(problem, clean), noisy, config.distance == "squared")
+        return distances(problem, (clean, centre + xi[None] * epsilon))
 
     def loss(beta: Array) -> tuple[Array, Array]:
         parts = (mean + sigma * first, mean + sigma * noise, noise)
         size = slice_size(problem.stack.autoencoder.size)
-        distance = sliced_mean(distances, variance_bias(beta, config.delta), parts, size)
+        distance = sliced_mean(errors, variance_bias(beta, config.delta), parts, size)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance
 
     optimizer = optimizers.build(config, problem.steps)
@@ -75,6 +74,12 @@ def outputs(problem: Problem, z: Array) -> Array:
     """TM(Dec(z))"""
     logits = problem.stack.serve(z)
     return logits if problem.config.outputs == "logits" else jax.nn.softmax(logits)
+
+
+def distances(problem: Problem, codes: tuple[Array, Array]) -> Array:
+    """L2(TM(Dec(z)), TM(Dec(z~)))"""
+    clean, noisy = (outputs(problem, z) for z in codes)
+    return output_distance(clean, noisy, problem.config.distance == "squared")
 
 
 def squared_gradients(problem: Problem, inputs: tuple[Array, Array]) -> Array:

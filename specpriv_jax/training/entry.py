@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 
 from specpriv_jax.console import say
+from specpriv_jax.data.sources import named_by_user
 from specpriv_jax.engine import devices
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.run import Run
@@ -55,7 +56,7 @@ def train(
     arrays = data if isinstance(data, Mapping) else None
     if not isinstance(data, str | Path | Mapping | None):
         raise SpecprivError("data must be a path or a mapping with 'images' and 'labels'.")
-    source = ARRAYS if arrays is not None else data and str(data)
+    source = ARRAYS if arrays is not None else data and named_by_user(str(data))
     flags = {"data.source": source, "task": task, "seed": seed}
     given = {key: value for key, value in flags.items() if value is not None}
     explicit = merge(read_explicit(config), nest(overrides or {}), nest(given))

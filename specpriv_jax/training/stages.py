@@ -76,6 +76,12 @@ def indicator_problem(context: Context, examples: int) -> tuple[indicator.Proble
     signs = generator.choice(np.array([-1, 1], np.float32), sample.teacher.shape)
     sensitivity = map_rows(indicator.squared_gradients, problem, (z, signs), rows).mean(0)
     lam, beta = calibrate(sensitivity, config.delta, config.distance == "squared")
+    # Outputs saturate, so gradients overstate what full noise on the marked dimensions costs.
+    # Lambda's reward for that noise must stay well below its real cost.
+    noisy = z + config.delta * (beta < 1) * noise
+    cost = float(map_rows(indicator.distances, problem, (z, noisy), rows).mean())
+    if cost > 0:
+        lam = min(lam, cost / (3 * config.delta * int((beta < 1).sum())))
     problem = problem.replace(
         unit=np.float32(lam / config.lam if config.calibrate else 1),
         start=beta if config.start == "sensitivity" else None,

@@ -109,6 +109,13 @@ def test_partial_celeba(tmp_path, kaggle):
     assert dataset.annotations.official_test is None
 
 
+def test_an_empty_celeba_column_does_not_shift_the_names(tmp_path):
+    write_celeba(tmp_path, kaggle=True)
+    (tmp_path / "list_attr_celeba.csv").write_text("image_id,Male,Bald\n000001.jpg,1,\n")
+    with pytest.raises(SpecprivError, match="2 names and 1 values"):
+        load(tmp_path)
+
+
 def test_whole_celeba_tests_on_both_official_held_out_sets(tmp_path, monkeypatch):
     monkeypatch.setattr(celeba, "WHOLE", 7)
     write_celeba(tmp_path)

@@ -19,7 +19,7 @@ from specpriv_jax.training import planning
 TASK = "tasks/x_position"
 
 
-def start(tmp_path, out, devices=4):
+def start(tmp_path, out, devices=1):
     (tmp_path / "tiny.yaml").write_text(json.dumps(TINY))
     arguments = [
         "train",
@@ -59,7 +59,7 @@ def test_sigkill_in_every_phase_resumes_to_the_same_weights(trained, tmp_path):
     specpriv_jax.train("sprites", moved)
     assert phase_hashes(moved) == phase_hashes(trained)
 
-    assert start(tmp_path, tmp_path / "other", devices=1).wait() == 0
+    assert start(tmp_path, tmp_path / "other", devices=2).wait() == 0
     images = np.random.default_rng(0).random((4, 28, 28, 1), "f4")
     codes = [specpriv_jax.load(run).encode(images) for run in (trained, tmp_path / "other")]
     np.testing.assert_allclose(*codes, atol=0.05)
