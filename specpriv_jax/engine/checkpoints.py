@@ -1,7 +1,10 @@
 """Orbax checkpoints of host arrays, which open on any number of devices and in any folder."""
 
+import contextlib
 import logging
-from collections.abc import Mapping
+import sys
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +74,9 @@ def _read(folder: Path) -> dict[str, np.ndarray]:
     if step is None:
         raise SpecprivError(f"The checkpoint in {folder} is missing.")
     path = folder.resolve() / str(step)
-    # Orbax and asyncio log their own accounts of a failure, which the message below replaces.
-    silenced = logging.root.manager.disable
-    logging.disable(logging.ERROR)
     try:
-        leaves = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(path / "default")
+        with _quiet_failure():
+            leaves = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(path / "default")
         leaves = {name: np.asarray(leaf) for name, leaf in leaves.items()}
         if not np.array_equal(leaves.pop(_CHECKSUM), _checksum(leaves)):
             raise ValueError("its checksum does not match")
@@ -85,6 +86,20 @@ def _read(folder: Path) -> dict[str, np.ndarray]:
             f"The checkpoint {path} is damaged ({reason}). Restore it from a copy. Or delete it, "
             "and the phase.json above it if there is one, and train again."
         ) from error
-    finally:
-        logging.disable(silenced)
     return leaves
+
+
+@contextlib.contextmanager
+def _quiet_failure() -> Iterator[None]:
+    """When one read fails, the others in flight each log a traceback of their own."""
+    level, hook = logging.root.manager.disable, sys.unraisablehook
+    logging.disable(logging.ERROR)
+    sys.unraisablehook = lambda _: None
+    try:
+        yield
+    except Exception:
+        time.sleep(0.5)  # lets them finish
+        raise
+    finally:
+        logging.disable(level)
+        sys.unraisablehook = hook

@@ -146,6 +146,7 @@ def test_two_trainings_cannot_write_one_run(run_copy):
         specpriv_jax.train("sprites", run_copy)
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("damage", ["truncate", "flip", "remove"])
 def test_a_damaged_checkpoint_gets_one_message(run_copy, capfd, damage):
     files = [p for p in (run_copy / "autoencoder/checkpoints/160").rglob("*") if p.is_file()]
