@@ -1,6 +1,6 @@
 """Compares autoencoders for faces at equal training time, on validation data.
 
-    python benchmarks/ablation.py RUNS/celeba RUNS/ablation [--seconds 40]
+    python benchmarks/ablation.py RUNS/celeba RUNS/ablation [--seconds 30]
 
 The first run supplies the data, the task models and every setting that a variant leaves alone.
 """
@@ -87,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--seconds", type=float, default=30)
     arguments = parser.parse_args()
     devices.configure_process()
     arguments.out.mkdir(parents=True, exist_ok=True)

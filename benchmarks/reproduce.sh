@@ -3,7 +3,7 @@
 #   benchmarks/reproduce.sh DATA RUNS [PART...]
 # It resumes where it stopped. Afterwards: python benchmarks/tables.py RUNS
 set -euo pipefail
-data=$1 runs=$2
+data=$1 runs=$2 here=$(dirname "$0")
 shift 2
 declare -A source=([mnist]=$data/mnist [dsprites]=$data/dsprites/dsprites_subset.npz [celeba]=$data/celeba)
 untuned=(--set releases.tuned=null --set default_release=indicator)
@@ -62,11 +62,12 @@ printed() {
 
 # The paper presets on a schedule short enough to show only that they run.
 paper() {
+  short="{max_steps: 4, batch_size: 16}"
   for pair in mnist:digit dsprites:x_position celeba:Male; do
     name=${pair%:*}
     specpriv train "paper-$name" --data "${source[$name]}" --task "${pair#*:}" --out "$runs/paper-$name" \
-      --set data.max_images=1500 --set autoencoder.max_steps=5 --set task_model.max_steps=3 \
-      --set indicator.max_steps=2 --set tuning.max_steps=2
+      --set data.max_images=300 --set "autoencoder=$short" --set "task_model=$short" \
+      --set "indicator=$short" --set "tuning=$short"
   done
 }
 
@@ -75,14 +76,13 @@ hide() {
     reuse=()
     if [[ $split == 0 ]]; then reuse=(--from "$runs/celeba"); fi
     specpriv train celeba --data "${source[celeba]}" --task Young --out "$runs/young-$split" "${reuse[@]}" \
-      --set "data.split_seed=$split" --set releases.tuned.hide=Male --set releases.indicator=null
-    specpriv evaluate "$runs/young-$split" --task Young
+      --set "data.split_seed=$split" --set releases.tuned.hide=Male --set releases.indicator=null \
+      --set indicator.max_steps=1
+    python "$here/hiding.py" "$runs/young-$split"
   done
 }
 
-ablation() { python "$(dirname "$0")/ablation.py" "$runs/celeba" "$runs/ablation"; }
-
-if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide ablation; fi
+if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide; fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do
   IFS=: read -r name item <<<"$part"

@@ -26,6 +26,7 @@ Rows = Iterator[Iterable[Any]]  # the first is the heading
 
 def collect(runs: Path) -> None:
     found = {"ablation": runs / "ablation" / "ablation.json"}
+    found |= {path.parent.name: path for path in runs.glob("young-*/hiding.json")}
     for task in runs.glob("*/tasks/*"):
         found[f"{task.parents[1].name}.{task.name}"] = task / "report.json"
     REPORTS.mkdir(exist_ok=True)
@@ -201,7 +202,7 @@ def hiding() -> Rows:
     rows = []
     for name in names("young-*"):
         methods = load(name)["methods"]
-        raw, hidden = (methods[m]["balanced_accuracy"] for m in ("raw", "tuned"))
+        raw, hidden = (methods[m]["balanced_accuracy"] for m in ("label_only", "tuned"))
         floor, leak = (methods[m]["leakage"]["Male"] for m in ("label_only", "tuned"))
         known = leak["with_true_label"]
         aucs = (floor["auc"], leak["auc"], known["auc"], known["label_alone_auc"])

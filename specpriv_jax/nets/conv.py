@@ -25,6 +25,17 @@ def _plain(
     )
 
 
+def _tuned(
+    x: Array, w: Array, stride: int, padding: Sequence[tuple[int, int]], dilation: int = 1
+) -> Array:
+    # XLA swaps a kernel with an input that is no larger, into a form with no tuned CPU kernel.
+    if w.shape[0] * w.shape[1] >= x.shape[1] * x.shape[2]:
+        margins = [(0, 0, 0), *((low, high, 0) for low, high in padding), (0, 0, 0)]
+        x = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), margins))
+        padding = [(0, 0)] * 2
+    return _plain(x, w, stride, padding, dilation)
+
+
 def native_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
     return _plain(x, w, stride, [(pad, pad)] * 2)
 
@@ -52,7 +63,7 @@ def _adjoint(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> 
         (taps - 1 - skipped, -(-(pad + wanted) // stride) - given)
         for wanted, given in zip(size, y.shape[1:3], strict=True)
     ]
-    phases = _plain(y, lax.optimization_barrier(kernel), 1, padding)
+    phases = _tuned(y, lax.optimization_barrier(kernel), 1, padding)
     count, height, width, _ = phases.shape
     x = phases.reshape(count, height, width, stride, stride * inputs).swapaxes(2, 3)
     x = x.reshape(count, height * stride, width * stride, inputs)
@@ -68,12 +79,12 @@ def _kernel_gradient(x: Array, y: Array, side: int, stride: int, pad: int) -> Ar
     # The barriers stop XLA from folding the transposes back into a slow layout.
     x = lax.optimization_barrier(x.transpose(3, 1, 2, 0))
     y = lax.optimization_barrier(y.transpose(1, 2, 0, 3))
-    return lax.optimization_barrier(_plain(x, y, 1, padding, stride)).transpose(1, 2, 0, 3)
+    return lax.optimization_barrier(_tuned(x, y, 1, padding, stride)).transpose(1, 2, 0, 3)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def fast_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
-    return native_conv(x, w, stride, pad)
+    return _tuned(x, w, stride, [(pad, pad)] * 2)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -88,7 +99,7 @@ def _conv_backward(stride: int, pad: int, saved: tuple[Array, Array], g: Array) 
 
 def _transpose_backward(stride: int, pad: int, saved: tuple[Array, Array], g: Array) -> tuple:
     y, w = saved
-    return native_conv(g, w, stride, pad), _kernel_gradient(g, y, len(w), stride, pad)
+    return fast_conv(g, w, stride, pad), _kernel_gradient(g, y, len(w), stride, pad)
 
 
 fast_conv.defvjp(lambda x, w, s, p: (fast_conv(x, w, s, p), (x, w)), _conv_backward)

@@ -14,7 +14,7 @@ def value_and_gradients(function, x, w, stride, pad):
     return jax.jit(run)(x, w)
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
+@pytest.mark.parametrize("shape", [(2, 2), (8, 8), (7, 10)])
 @pytest.mark.parametrize(("side", "stride"), [(4, 2), (3, 1), (3, 2), (1, 2), (7, 2)])
 def test_fast_convolution_equals_native(side, stride, shape):
     rng = np.random.default_rng(0)
