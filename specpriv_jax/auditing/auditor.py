@@ -86,10 +86,10 @@ class Auditor:
         return {**result, "figures": known | result["figures"]}
 
     def excess(self, uploads: np.ndarray, kinds: tuple[str, ...]) -> Figures:
-        """A cheaper summary of leakage, for the points of a curve."""
+        """A cheaper summary of leakage, for a curve. No `kinds` means a table."""
         if not self.measurable or self.floor_aucs is None:
             return {}
-        found = attackers.attack(self.subject, uploads, self.measurable, kinds, unseen=False)
+        found = attackers.attack(self.subject, uploads, self.measurable, kinds, unseen=not kinds)
         evidence, floor = attackers.strongest(self.subject, found)[0], self.floor_aucs
         gains = [self.scorer.aucs(name, evidence, False)[0] - floor[name][0] for name in floor]
         return {"mean_excess_auc": np.clip(gains, 0, None).mean(), "max_excess_auc": max(gains)}
