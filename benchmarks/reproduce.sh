@@ -43,6 +43,8 @@ tables() {
     for psi in 0.3 0.5 0.7 1.0; do releases+=(--set "releases.psi_${psi/./}={psi: $psi, carrier: sample}"); done
     if [[ $task == Male ]]; then
       releases+=(--set "audit.pan.swapped={task: 0.1, reconstruction: 0.2, private: 0.7}")
+    else
+      releases+=(--set audit.cnn_steps=1000)
     fi
     specpriv train celeba --task "$task" --out "$runs/celeba" "${releases[@]}"
     specpriv evaluate "$runs/celeba" --task "$task" --full
