@@ -31,7 +31,9 @@ def collect(runs: Path) -> None:
     REPORTS.mkdir(exist_ok=True)
     contents = {name: json.loads(path.read_text()) for name, path in found.items() if path.exists()}
     for task in runs.glob("printed-*/tasks/*"):
-        if (lines := task / "indicator" / "metrics.jsonl").exists():
+        settings = json.loads((task / "task.json").read_text())["settings"]
+        if not settings["indicator"]["calibrate"]:  # --from also copies the source's other tasks
+            lines = task / "indicator" / "metrics.jsonl"
             last = json.loads(lines.read_text().splitlines()[-1])
             contents[f"{task.parents[1].name}.{task.name}"] = {"beta": last["beta"]}
     for name, content in contents.items():
