@@ -54,7 +54,7 @@ class Auditor:
         assert self.task is not None
         return self.subject.labels[self.task].values
 
-    @property
+    @functools.cached_property
     def shown(self) -> np.ndarray:
         """The places of the test images in the report's pictures, of varied classes."""
         places = np.random.default_rng(0).permutation(self.subject.places(self.subject.parts.test))

@@ -14,7 +14,6 @@ from specpriv_jax.auditing.subject import Method, Subject
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.nets.spectrum import as_float
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.settings.schema import PanWeights
 from specpriv_jax.training.stages import run_phase
@@ -39,13 +38,9 @@ def noisy(subject: Subject, stack: Stack, baseline: noise.Noise) -> Method:
     )
     return dataclasses.replace(
         method,
-        answers=lambda: map_rows(_classify, stack, baseline.pictures(subject, test)),
+        answers=lambda: map_rows(Stack.classify, stack, baseline.pictures(subject, test)).argmax(1),
         shared=True,
     )
-
-
-def _classify(stack: Stack, images: Any) -> Any:
-    return stack.classify(as_float(images)).argmax(1)
 
 
 def _from_pictures(subject: Subject, name: str, key: Any, params: Any, everything: Any) -> Method:

@@ -15,7 +15,7 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.release import selection, tuned
 from specpriv_jax.release.record import Release
 from specpriv_jax.settings.checks import fewest_bits
-from specpriv_jax.settings.schema import ReleaseConfig
+from specpriv_jax.settings.schema import MAX_TUNED_BITS, ReleaseConfig
 from specpriv_jax.training import indicator_release, tuned_release
 
 _EPSILONS = (0.25, 0.5, 1, 2, 3, 4, 6, 8)
@@ -60,7 +60,8 @@ def by_bits_and_epsilon(auditor: Auditor, methods: RunMethods, release: Release)
         return figures | auditor.excess(indices[:, None].astype(np.float32), ())
 
     curves: Figures = {"bits": [], "epsilon": []}
-    for bits in range(fewest_bits(classes), min(fewest_bits(classes) + _EXTRA_BITS, 11)):
+    fewest = fewest_bits(classes)
+    for bits in range(fewest, min(fewest + _EXTRA_BITS, MAX_TUNED_BITS + 1)):
         quantiser = tuned_release.quantiser_for(context, release.config, held, bits)
         indices = np.asarray(quantiser(logits))
         curves["bits"].append({"bits": bits} | point(indices, quantiser.levels))
