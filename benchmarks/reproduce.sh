@@ -3,7 +3,7 @@
 #   benchmarks/reproduce.sh DATA RUNS [PART...]
 # It resumes where it stopped. Afterwards: python benchmarks/tables.py RUNS
 set -euo pipefail
-data=$1 runs=$2
+data=$1 runs=$2 here=$(dirname "$0")
 shift 2
 declare -A source=([mnist]=$data/mnist [dsprites]=$data/dsprites/dsprites_subset.npz [celeba]=$data/celeba)
 untuned=(--set releases.tuned=null --set default_release=indicator)
@@ -30,7 +30,7 @@ objectives() {
 }
 
 faces() {
-  for task in ${1:-Eyeglasses Male}; do
+  for task in ${1:-Eyeglasses Male Smiling}; do
     specpriv train celeba --data "${source[celeba]}" --task "$task" --out "$runs/celeba"
     specpriv evaluate "$runs/celeba" --task "$task"
   done
@@ -73,7 +73,18 @@ paper() {
   done
 }
 
-if (($# == 0)); then set -- demo laptop objectives faces tables printed paper; fi
+hide() {
+  for split in ${1:-0 1 2}; do
+    reuse=()
+    if [[ $split == 0 ]]; then reuse=(--from "$runs/celeba"); fi
+    specpriv train celeba --data "${source[celeba]}" --task Young --out "$runs/young-$split" "${reuse[@]}" \
+      --set "data.split_seed=$split" --set releases.tuned.hide=Male --set releases.indicator=null \
+      --set indicator.max_steps=1
+    python "$here/hiding.py" "$runs/young-$split"
+  done
+}
+
+if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide; fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do
   IFS=: read -r name item <<<"$part"

@@ -10,15 +10,17 @@ from specpriv_jax.errors import SpecprivError
 
 if TYPE_CHECKING:
     from specpriv_jax.auditing.entry import audit, evaluate
+    from specpriv_jax.deploy.exporting import export
     from specpriv_jax.run import Run, load
     from specpriv_jax.training.entry import train
 
-__all__ = ["Run", "SpecprivError", "audit", "evaluate", "load", "train"]
+__all__ = ["Run", "SpecprivError", "audit", "evaluate", "export", "load", "train"]
 
 _HOMES = {
     "Run": "run",
     "audit": "auditing.entry",
     "evaluate": "auditing.entry",
+    "export": "deploy.exporting",
     "load": "run",
     "train": "training.entry",
 }

@@ -1,5 +1,17 @@
-"""`python -m specpriv_jax` is `specpriv`."""
+"""The `specpriv` command's entry point, and `python -m specpriv_jax`."""
 
-from specpriv_jax.cli import main
+import sys
 
-main()
+
+def main() -> None:
+    if sys.argv[1:2] == ["predict"]:  # it must work with only the client's three packages
+        from specpriv_jax.client import command
+
+        sys.exit(command.main(sys.argv[2:]))
+    from specpriv_jax import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

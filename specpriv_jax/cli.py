@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Task = Annotated[str | None, typer.Option(help="The label that the task model predicts.")]
+Release = Annotated[str | None, typer.Option(help="Defaults to the run's own choice.")]
 Seed = Annotated[int | None, typer.Option(help="Seeds every phase.")]
 
 
@@ -42,6 +43,9 @@ def train(
     out: Annotated[Path, typer.Option(help="The run's folder.")],
     data: Annotated[str | None, typer.Option(help="A path, or tfds:NAME.")] = None,
     task: Task = None,
+    task_model: Annotated[
+        Path | None, typer.Option(help="Your own classifier, as an ONNX file.")
+    ] = None,
     from_run: Annotated[
         Path | None, typer.Option("--from", help="A run to copy still-valid phases from.")
     ] = None,
@@ -49,12 +53,32 @@ def train(
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a setting.")
     ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join the other processes of a Slurm or TPU job.")
+    ] = False,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where process 0 listens for the others."),
+    ] = None,
+    processes: Annotated[int | None, typer.Option(min=1, help="How many train together.")] = None,
+    process_id: Annotated[int | None, typer.Option(min=0, help="Which one this is.")] = None,
 ) -> None:
     """Train the phases that a run lacks, resuming any that was interrupted."""
     overrides = read_flags(settings or [])
     _configure()
+    if distributed or (coordinator, processes, process_id) != (None,) * 3:
+        from specpriv_jax.engine import hosts
+
+        hosts.join(coordinator, processes, process_id)
     specpriv_jax.train(
-        config, out, data=data, task=task, from_run=from_run, seed=seed, overrides=overrides
+        config,
+        out,
+        data=data,
+        task=task,
+        task_model=task_model,
+        from_run=from_run,
+        seed=seed,
+        overrides=overrides,
     )
     say(f"Finished. Next: specpriv evaluate {out}" + (f" --task {task}" if task else ""))
 
@@ -87,11 +111,12 @@ def protect(
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for <stem>.upload and <stem>.png.")],
     task: Task = None,
-    release: Annotated[str | None, typer.Option(help="Defaults to the run's own choice.")] = None,
+    release: Release = None,
 ) -> None:
     """Write each image's upload, and what the server would decode from it."""
     _configure()
-    from specpriv_jax.protecting import find_images, protect_files
+    from specpriv_jax.client.finding import find_images
+    from specpriv_jax.protecting import protect_files
 
     files = find_images(images, out)
     loaded = specpriv_jax.load(run, task=task, release=release)
@@ -101,11 +126,56 @@ def protect(
         raise SpecprivError(f"{failures} of {len(files)} files could not be read.")
 
 
+@app.command()
+def export(
+    run: RunPath,
+    out: Annotated[Path, typer.Option(help="The folder for client/ and server/.")],
+    task: Task = None,
+    release: Release = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Allow a sample carrier, low accuracy, or replacing.")
+    ] = False,
+) -> None:
+    """Write a release as a client and a server that need neither the run nor its data."""
+    _configure()
+    specpriv_jax.export(run, out, task=task, release=release, force=force)
+    say(f"Wrote {out / 'client'} and {out / 'server'}. Next: specpriv serve {out / 'server'}")
+
+
+@app.command()
+def serve(
+    bundle: Annotated[Path, typer.Argument(help="An exported server folder.")],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    certificate: Annotated[Path | None, typer.Option(help="A PEM chain, for HTTPS.")] = None,
+    key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
+) -> None:
+    """Answer uploads over HTTP. If SPECPRIV_TOKEN is set, requests must bear it."""
+    try:
+        from specpriv_jax.deploy import server
+    except ModuleNotFoundError as error:
+        raise SpecprivError(
+            f"Serving needs {error.name}: pip install 'specpriv-jax[serve]'"
+        ) from error
+    server.serve(bundle, host, port, certificate, key)
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def predict(context: typer.Context) -> None:
+    """Encode images here, upload only the result, and print the server's answers."""
+    from specpriv_jax.client import command
+
+    raise typer.Exit(command.main(context.args))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="specpriv")
     except (SpecprivError, OSError) as error:
-        say(f"Error: {error}")
+        print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
 
 

@@ -8,6 +8,12 @@ class SpecprivError(Exception):
     """A problem that the user can fix. The command line prints the message and exits with 2."""
 
 
+def spelled(name: str | None, known: Iterable[str]) -> str | None:
+    """`name` as `known` spells it, where they differ only in letter case."""
+    matches = [other for other in known if name and other.casefold() == name.casefold()]
+    return matches[0] if len(matches) == 1 else name
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> SpecprivError:
     """The error for a name that does not exist, with the nearest match and all known names."""
     names = sorted(known)

@@ -2,42 +2,18 @@
 
 import io
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 from PIL import Image
 
-from specpriv_jax.client.preprocess import IMAGE_SUFFIXES
 from specpriv_jax.console import progress, say
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.run import Run
 
 _BATCH = 32
-
-
-def find_images(inputs: Iterable[Path], out: Path) -> list[Path]:
-    """The named files, and the images under the named folders apart from `out`."""
-    found = []
-    for path in inputs:
-        if not path.exists():
-            raise SpecprivError(f"{path} does not exist.")
-        if path.is_dir() and path.resolve() == out.resolve():
-            raise SpecprivError(f"--out must be another folder than the input {path}.")
-        nested = path.resolve() in out.resolve().parents
-        found += [path] if path.is_file() else []
-        found += [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in IMAGE_SUFFIXES
-            and file.is_file()
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            and not (nested and out.resolve() in file.resolve().parents)
-        ]
-    if not found:
-        raise SpecprivError(f"No images found. Looked for {', '.join(sorted(IMAGE_SUFFIXES))}.")
-    return found
 
 
 def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:

@@ -108,10 +108,23 @@ def load(
     release: str | None = None,
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
+    task_model: Callable | None = None,
 ) -> Run:
-    """Opens a run from its checkpoints alone. Pass again any modules that it was trained with."""
+    """Opens a run from its checkpoints alone. Pass again any code that it was trained with."""
+    return Run(models_of(run, task, encoder, decoder, task_model), release)
+
+
+def models_of(run: str | Path | Run, task: str | None, *code: Any) -> Models:
+    """`code` is the encoder, decoder and task function. A loaded run brings its own."""
+    if isinstance(run, Run):
+        loaded = run._models
+        run, task, code = (
+            run.path,
+            task or run.task,
+            (loaded.encoder, loaded.decoder, loaded.task_model),
+        )
     folder = RunFolder.existing(run)
-    return Run(Models(folder, folder.choose_task(task), encoder, decoder), release)
+    return Models(folder, folder.choose_task(task), *code)
 
 
 def _batched(function: Callable[[Array], Any], x: Array, shape: tuple[int, ...]) -> Any:

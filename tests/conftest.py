@@ -10,11 +10,16 @@ os.environ.update(
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # compiling takes longer than running these small models
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
+    SPECPRIV_TOKEN="",
     SPECPRIV_CACHE=f"{_SCRATCH}/cache",
     SPECPRIV_MIRROR=f"file://{_SCRATCH}/no-mirror",
     TFDS_DATA_DIR=f"{_SCRATCH}/tfds",
 )
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_SCRATCH}/compiled")
+if (worker := os.getenv("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    # JAX processes that share cores slow each other badly.
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers] or cores)
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402

@@ -1,9 +1,13 @@
 """Settings and builders that several test files share."""
 
+import contextlib
 import json
+import socket
+import threading
 
 import jax
 import numpy as np
+import uvicorn
 
 from specpriv_jax.cli import main
 from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
@@ -59,3 +63,18 @@ def dataset_of(labels, people=None, official_test=None):
 
 def splits_of(*sizes):
     return Splits(*np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
+
+
+@contextlib.contextmanager
+def serving(app, **options):
+    """Runs an ASGI application on a free loopback port and gives that port."""
+    config = uvicorn.Config(app, log_level="critical", lifespan="off", **options)
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()

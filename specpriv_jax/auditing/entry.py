@@ -17,11 +17,9 @@ from specpriv_jax.auditing.memo import Memo
 from specpriv_jax.auditing.subject import Method, Subject
 from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.run import Run
+from specpriv_jax.run import Run, models_of
 from specpriv_jax.settings.parse import merge
 from specpriv_jax.settings.sources import nest, read_explicit
-from specpriv_jax.store import data as run_data
-from specpriv_jax.store.layout import RunFolder
 from specpriv_jax.store.models import Models
 from specpriv_jax.training.context import Context
 from specpriv_jax.training.planning import resolve
@@ -38,6 +36,7 @@ def evaluate(
     images: bool = True,
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
+    task_model: Callable | None = None,
 ) -> dict[str, Any]:
     """Audits one task of a run, writes its report.json and report.html, and returns the report.
 
@@ -49,8 +48,9 @@ def evaluate(
       images: False leaves every picture of the data out of the report.
       encoder: The Flax module that the run was trained with, if it was your own.
       decoder: Likewise.
+      task_model: Likewise, a JAX function.
     """
-    models = _models(run, task, encoder, decoder)
+    models = models_of(run, task, encoder, decoder, task_model)
     with models.run.locked():
         return Evaluation(_context(models, data), full).write(images)
 
@@ -77,7 +77,7 @@ def audit(
             raise SpecprivError(
                 "A run has its own settings and data; pass neither config nor arrays."
             )
-        evaluation = Evaluation(_context(_models(run, task, None, None), data))
+        evaluation = Evaluation(_context(models_of(run, task), data))
         return _audit(fn, evaluation.auditor, evaluation.references())
     if data is None and config is None:
         raise SpecprivError("audit needs a run, or data, or a config that names its data.")
@@ -103,23 +103,9 @@ def audit(
         return _audit(fn, auditor, [raw, floor] if floor else [raw])
 
 
-def _models(run: Any, task: str | None, encoder: Any, decoder: Any) -> Models:
-    if isinstance(run, Run):
-        model = run.stack.autoencoder
-        run, task, encoder, decoder = run.path, task or run.task, model.encoder, model.decoder
-    folder = RunFolder.existing(run)
-    models = Models(folder, folder.choose_task(task), encoder, decoder)
-    models.current(models.folder.indicator)
-    return models
-
-
 def _context(models: Models, source: str | Path | None) -> Context:
-    config = models.config.data
-    if source is not None:
-        config = dataclasses.replace(config, source=sources.named_by_user(source))
-    dataset = cache.read(run_data.locate(models.run, config))
-    run_data.require_same(models.run, dataset, config.source)
-    return Context(models, dataset, models.run.splits())
+    models.current(models.folder.indicator)
+    return Context.open(models, source)
 
 
 def _audit(fn: Callable, auditor: Auditor, references: list[Method]) -> dict[str, Any]:

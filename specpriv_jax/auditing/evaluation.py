@@ -52,6 +52,8 @@ class Evaluation:
         self.methods = methods.RunMethods(context, subject)
         scope = [models.run.record["data"]["hash"], config.max_examples, config.min_positives]
         teacher = models.current(models.folder.task_model).hash
+        if context.config.task_model.imported:  # its labels are its own, so it shares no attack
+            scope.append(teacher)
         self.auditor = Auditor(
             subject,
             models.task,
@@ -84,6 +86,9 @@ class Evaluation:
             "curves": self._curves(),
             "training_seconds": self._seconds(),
         }
+        if config.task_model.imported:
+            report["warnings"] = self.context.models.folder.task_model.results["warnings"]
+            report["model_labelled"] = self.context.models.task not in self.context.source.labels
         report = json.loads(json.dumps(report))
         write_json(folder / "report.json", report)
         embeddings = {name: r["embedding"] for name, r in results.items() if "embedding" in r}

@@ -10,7 +10,8 @@ import numpy as np
 from specpriv_jax import metrics
 from specpriv_jax.auditing.leakage import Figures
 from specpriv_jax.auditing.methods import RunMethods
-from specpriv_jax.engine.loop import Loop, read_metrics
+from specpriv_jax.engine.journal import read_metrics
+from specpriv_jax.engine.loop import Loop
 from specpriv_jax.release.selection import COLLAPSED_KL, by_psi
 from specpriv_jax.training import stages
 from specpriv_jax.training.context import Context
@@ -45,7 +46,8 @@ def retrain(context: Context) -> dict[str, Any]:
     for index, rows in enumerate(thirds):
         with tempfile.TemporaryDirectory() as scratch:
             loop = Loop(f"indicator on subset {index + 1}", Path(scratch))
-            betas.append(stages.fit_indicator(context, problem, rows, loop, f"subset {index}"))
+            seed = context.seed(f"subset {index}")
+            betas.append(stages.fit_indicator(problem, context.dataset.images, rows, seed, loop))
             lines = read_metrics(Path(scratch))
         histories.append([[line["step"], *np.abs(line["beta"])] for line in lines])
     kept = {f"{psi:g}": [by_psi(beta, psi) for beta in betas] for psi in PSIS}

@@ -68,7 +68,10 @@ def caveats(report: Report) -> list[str]:
         "Not measurable (one class, or too few examples), which does not mean safe": missing,
         "Not learned even from raw images, so a low AUC proves nothing": unlearned,
     }
-    return [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
+    lines = [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
+    if report.get("model_labelled"):
+        lines.append("The task is model-labelled: accuracy is agreement with the raw answers.")
+    return lines + [f"Warning: {warning}" for warning in report.get("warnings", ())]
 
 
 def as_text(report: Report) -> str:

@@ -1,1 +1,5 @@
-"""What runs on the user's device. Nothing here imports JAX."""
+"""What runs on the user's device. It needs only NumPy, Pillow and onnxruntime."""
+
+from specpriv_jax.client.device import Client
+
+__all__ = ["Client"]

@@ -11,7 +11,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from specpriv_jax.errors import SpecprivError
 
 MAX_PIXELS = 120_000_000
-IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 # Pillow knows more formats, some of which (EPS) start other programs.
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
@@ -27,19 +29,31 @@ class Preprocessing:
 
     def __call__(self, image: Image.Image | np.ndarray) -> np.ndarray:
         """Takes a Pillow image or a uint8 array; returns uint8 of shape (size, size, channels)."""
-        shape = (self.size, self.size, self.channels)
-        if isinstance(image, np.ndarray):
-            image = image[..., None] if image.ndim == 2 else image
-            if image.shape == shape and self.crop == 1:
-                return image
-            image = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
-        image = _opaque_8_bit(image).convert("L" if self.channels == 1 else "RGB")
-        side = self.crop * min(image.size)
-        left = (image.width - side) / 2
-        top = min(max(self.crop_center_y * image.height - side / 2, 0), image.height - side)
-        box = (left, top, left + side, top + side)
-        resized = image.resize((self.size, self.size), Image.Resampling.BICUBIC, box=box)
-        return np.asarray(resized).reshape(shape)
+        return cut(image, (self.size, self.size, self.channels), self.crop, self.crop_center_y)
+
+
+def cut(
+    image: Image.Image | np.ndarray,
+    shape: tuple[int, int, int],
+    crop: float,
+    center_y: float,
+    stretch: bool = False,
+) -> np.ndarray:
+    """Resizes `crop` of the largest box of `shape`'s proportions, or of the whole image."""
+    if isinstance(image, np.ndarray):
+        image = image[..., None] if image.ndim == 2 else image
+        if image.shape == shape and crop == 1:
+            return image
+        image = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+    image = _opaque_8_bit(image).convert("L" if shape[2] == 1 else "RGB")
+    aspect = image.width / image.height if stretch else shape[1] / shape[0]
+    height = crop * min(image.height, image.width / aspect)
+    width = min(height * aspect, image.width)
+    left = (image.width - width) / 2
+    top = min(max(center_y * image.height - height / 2, 0), image.height - height)
+    box = (left, top, left + width, top + height)
+    resized = image.resize((shape[1], shape[0]), Image.Resampling.BICUBIC, box=box)
+    return np.asarray(resized).reshape(shape)
 
 
 def open_image(file: Path | IO[bytes], name: str) -> Image.Image:

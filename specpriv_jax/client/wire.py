@@ -29,11 +29,18 @@ class UploadFormat:
     epsilon: float | None = None
 
     @property
+    def count(self) -> int:
+        """How many different payloads there can be."""
+        return 2 ** (32 * self.length) if self.radices is None else math.prod(self.radices)
+
+    @property
+    def bits(self) -> int:
+        return (self.count - 1).bit_length()
+
+    @property
     def size(self) -> int:
         """The length of every upload, in bytes."""
-        if self.radices is None:
-            return HEADER_BYTES + 4 * self.length
-        return HEADER_BYTES + math.ceil((math.prod(self.radices) - 1).bit_length() / 8)
+        return HEADER_BYTES + math.ceil(self.bits / 8)
 
     def pack(self, values: np.ndarray, rng: random.Random | None = None) -> bytes:
         """One image's upload. With `epsilon` it is randomised; only simulations pass `rng`."""
@@ -49,7 +56,7 @@ class UploadFormat:
                 raise SpecprivError(f"{value} is not one of this release's {radix} levels.")
             index = index * radix + int(value)
         if self.epsilon is not None:
-            index = randomise(index, math.prod(self.radices), self.epsilon, rng)
+            index = randomise(index, self.count, self.epsilon, rng)
         return header + index.to_bytes(self.size - HEADER_BYTES, "little")
 
     def unpack(self, upload: bytes) -> np.ndarray:

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from specpriv_jax.data.records import UNKNOWN, Annotations, Label, Source
+from specpriv_jax.data.records import MAX_CLASSES, UNKNOWN, Annotations, Label, Source
 from specpriv_jax.errors import SpecprivError, unknown
-
-MAX_CLASSES = 1024
 
 
 def read(data: Mapping[str, Any]) -> Source:

@@ -4,38 +4,63 @@ import hashlib
 import itertools
 import shutil
 import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from specpriv_jax.client.preprocess import Preprocessing
-from specpriv_jax.console import progress
+from specpriv_jax.client.preprocess import Preprocessing, open_image
+from specpriv_jax.console import progress, say
 from specpriv_jax.data.records import Annotations, Dataset, Label, Source
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import digest, read_json, write_json
 
 VERSION = 1
-_OPTIONAL = ("identities", "factors", "official_test")
+_OPTIONAL = ("identities", "factors", "official_test", "official_validation")
+
+
+def pictures(
+    source: Source,
+    transform: Callable[[Any], np.ndarray],
+    limit: int | None,
+    report: Callable = say,
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The rows and transformed images of the source, or of `limit` spread evenly over it.
+
+    A file that cannot be read is reported and left out.
+    """
+    chosen = np.zeros(source.count, bool)
+    count = min(source.count, limit or source.count)
+    chosen[np.linspace(0, source.count - 1, count).round().astype(np.int64)] = True
+    for row, image in itertools.compress(enumerate(source.images()), chosen):
+        try:
+            opened = open_image(image, str(image)) if isinstance(image, Path) else image
+        except SpecprivError as error:
+            report(f"Skipped: {error}")
+        else:
+            yield row, transform(opened)
 
 
 def write(source: Source, preprocessing: Preprocessing, limit: int | None, folder: Path) -> None:
-    """Decodes the source, or `limit` images spread evenly over it, into the new `folder`."""
-    count = min(source.count, limit or source.count)
-    rows = np.linspace(0, source.count - 1, count).round().astype(np.int64)
-    chosen = np.zeros(source.count, bool)
-    chosen[rows] = True
+    """Decodes the source into the new `folder`."""
     scratch = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
-    hashes = np.zeros(count, np.uint64)
+    most, count = min(source.count, limit or source.count), 0
+    rows, hashes = np.zeros(most, np.int64), np.zeros(most, np.uint64)
     # Plain writes, since a writable mapping would count against the process's memory.
-    with (scratch / "images.bin").open("wb") as file, progress("decoding", count) as bar:
-        for row, image in enumerate(itertools.compress(source.images(), chosen)):
-            pixels = preprocessing(image).tobytes()
+    with (scratch / "images.bin").open("wb") as file, progress("decoding", most) as bar:
+        for row, picture in pictures(source, preprocessing, limit):
+            pixels = picture.tobytes()
             file.write(pixels)
-            hashes[row] = int.from_bytes(hashlib.sha256(pixels).digest()[:8])
+            rows[count], hashes[count] = row, int.from_bytes(hashlib.sha256(pixels).digest()[:8])
+            count += 1
             bar.update()
+    if not count:
+        raise SpecprivError("None of the images could be read.")
+    rows, hashes = rows[:count], hashes[:count]
     annotations = source.annotations
     arrays = {"hashes": hashes}
     for index, label in enumerate(annotations.labels.values()):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 UNKNOWN = -1
+MAX_CLASSES = 1024
 
 
 class Label(NamedTuple):
@@ -23,14 +25,15 @@ class Annotations:
     identities: np.ndarray | None = None
     factors: np.ndarray | None = None  # generative factors, one column each, as class indices
     official_test: np.ndarray | None = None  # a mask, where the data set is whole and has one
+    official_validation: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Source:
-    """A data set before decoding. `images` yields `count` images in order."""
+    """A data set before decoding. `images` yields `count` images, or their files, in order."""
 
     count: int
-    images: Callable[[], Iterable[Image.Image | np.ndarray]]
+    images: Callable[[], Iterable[Image.Image | np.ndarray | Path]]
     annotations: Annotations
 
 

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from specpriv_jax.client.finding import images_under
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.data import cache, celeba, download, dsprites, mnist, sprites, tfds
+from specpriv_jax.data import folder as photos
 from specpriv_jax.data.records import Source
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir, digest
 from specpriv_jax.settings.schema import DataConfig
 
-NAMES = ("sprites", "mnist", "dsprites", "celeba")
+OWN_FOLDER = "<folder>"  # the `folder` preset's source, until --data names one
+NAMES = ("sprites", "mnist", "dsprites", "celeba", OWN_FOLDER)
 
 
 def preprocessing_of(config: DataConfig) -> Preprocessing:
@@ -51,6 +54,10 @@ def decode(config: DataConfig) -> Path:
     return folder
 
 
+def open_source(config: DataConfig) -> Source:
+    return _recognise(config)[1]()
+
+
 def decoded_dir(key: str) -> Path:
     return cache_dir() / "decoded" / key
 
@@ -58,6 +65,8 @@ def decoded_dir(key: str) -> Path:
 def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
     """The files whose change invalidates the cache, and the reader."""
     source = config.source
+    if source == OWN_FOLDER:
+        raise SpecprivError("Name your folder of images with --data.")
     if source == "sprites":
         return [], lambda: sprites.read(config.size, config.max_images or sprites.COUNT)
     if source.startswith("tfds:"):
@@ -77,6 +86,9 @@ def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
     for root in (folder, folder.parent) if folder.name == "img_align_celeba" else (folder,):
         if celeba.find_table(root, celeba.ATTRIBUTES):
             return celeba.locate(root), lambda: celeba.read(root)  # noqa: B023
+    if table := photos.find_table(path):
+        files = images_under(folder)
+        return [table, *files], lambda: photos.read_table(table, files)
     if celeba.locate(folder):
         return [], lambda: celeba.read(folder)  # which says what is lacking
     if any(file.exists() for file in mnist.locate(folder)):
@@ -87,7 +99,9 @@ def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
     if archives:
         names = ", ".join(archive.name for archive in archives)
         raise SpecprivError(f"{path} holds several archives ({names}); pass one of them as --data.")
+    if files := images_under(path):
+        return files, lambda: photos.read_folders(path, files)
     raise SpecprivError(
-        f"{path} is not a known kind of data. Expected a folder with MNIST's IDX files, a dSprites "
-        f".npz, or a folder with CelebA's images and {celeba.ATTRIBUTES}.txt."
+        f"{path} is not a known kind of data. Expected a folder of images, MNIST's IDX files, a "
+        f"dSprites .npz, or CelebA's images with {celeba.ATTRIBUTES}.txt."
     )

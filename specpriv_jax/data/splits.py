@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from specpriv_jax.console import say
 from specpriv_jax.data.records import Dataset, Splits
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.schema import DataConfig
@@ -20,7 +21,14 @@ def split(dataset: Dataset, config: DataConfig) -> Splits:
         test = np.flatnonzero(official)
         rest = rest[~np.isin(groups[rest], groups[test])]  # also drops copies of test images
         pool = len(rest)
-    validation, rest = _take(rest, groups, config.validation_fraction * pool)
+    marked = None if official is None else dataset.annotations.official_validation
+    if marked is None:
+        validation, rest = _take(rest, groups, config.validation_fraction * pool)
+    else:
+        validation = rest[marked[rest]]
+        rest = rest[~np.isin(groups[rest], groups[validation])]
+    if dropped := len(groups) - len(test) - len(validation) - len(rest):
+        say(f"Leaving out {dropped:,} images that repeat a held-out image or person.")
     holdout, train = _take(rest, groups, config.holdout_fraction * pool)
     if min(len(train), len(validation), len(test)) < 2:
         raise SpecprivError(

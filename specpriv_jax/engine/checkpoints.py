@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from flax import serialization, traverse_util
 
@@ -29,8 +30,13 @@ def save(folder: Path, step: int, state: Any) -> None:
     leaves = {name: np.asarray(leaf) for name, leaf in _flatten(state).items() if np.size(leaf)}
     leaves[_CHECKSUM] = _checksum(leaves)
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        max_to_keep=2,
+        create=False,
+        enable_async_checkpointing=False,
+        cleanup_tmp_directories=True,
+        multiprocessing_options=_alone(),
     )
+    folder.mkdir(parents=True, exist_ok=True)
     with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
         if not manager.save(step, args=ocp.args.StandardSave(leaves)):
             raise SpecprivError(f"{folder} already holds step {step} or a later one.")
@@ -58,6 +64,14 @@ def restore(folder: Path, like: Any) -> Any:
     return serialization.from_state_dict(like, traverse_util.unflatten_dict(state, sep="|"))
 
 
+def _alone() -> Any:
+    """Keeps orbax from waiting for other processes: the arrays are this host's own."""
+    import orbax.checkpoint as ocp
+
+    own = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+
+
 def _flatten(state: Any) -> dict[str, Any]:
     leaves = traverse_util.flatten_dict(serialization.to_state_dict(state), sep="|")
     return {name: leaf for name, leaf in leaves.items() if leaf is not None}
@@ -76,7 +90,9 @@ def _read(folder: Path) -> dict[str, np.ndarray]:
     path = folder.resolve() / str(step)
     try:
         with _quiet_failure():
-            leaves = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(path / "default")
+            handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
+            reader = ocp.Checkpointer(handler, multiprocessing_options=_alone())
+            leaves = reader.restore(path / "default")
         leaves = {name: np.asarray(leaf) for name, leaf in leaves.items()}
         if not np.array_equal(leaves.pop(_CHECKSUM), _checksum(leaves)):
             raise ValueError("its checksum does not match")

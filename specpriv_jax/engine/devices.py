@@ -5,8 +5,11 @@ import os
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir
 
 Array = jax.Array
@@ -29,14 +32,35 @@ def configure_process() -> None:
 
 
 def describe() -> str:
-    devices = jax.local_devices()
-    return f"{len(devices)} x {devices[0].device_kind} ({', '.join(map(str, devices))})"
+    devices, processes = jax.devices(), jax.process_count()
+    names = f"in {processes} processes" if processes > 1 else f"({', '.join(map(str, devices))})"
+    return f"{len(devices)} x {devices[0].device_kind} {names}"
 
 
-def for_batch(batch_size: int) -> tuple[Any, ...]:
-    """All local devices, or as many as divide the batch evenly."""
-    devices = jax.local_devices()
-    return tuple(devices[: max(n for n in range(1, len(devices) + 1) if batch_size % n == 0)])
+def for_batch(batch_size: int, shared: bool = False) -> tuple[Any, ...]:
+    """As many devices as divide the batch evenly: this process's, or if `shared` every one's."""
+    processes = range(jax.process_count()) if shared else [jax.process_index()]
+    groups = [jax.local_devices(process) for process in processes]
+    if batch_size % len(groups):
+        raise SpecprivError(
+            f"A batch_size of {batch_size} does not divide over {len(groups)} processes."
+        )
+    most = min(map(len, groups))
+    each = max(n for n in range(1, most + 1) if batch_size % (n * len(groups)) == 0)
+    return tuple(device for group in groups for device in group[:each])
+
+
+def replicate(tree: Any, used: tuple[Any, ...]) -> Any:
+    """A copy on each of this process's devices, as `pmap` takes it."""
+    own = [device for device in used if device.process_index == jax.process_index()]
+    sharding = NamedSharding(Mesh(np.array(own), (AXIS,)), PartitionSpec(AXIS))
+    # A device may share a host array's memory, so each needs its own before donating it.
+    return jax.device_put(jax.tree.map(lambda x: np.stack([x] * len(own)), tree), sharding)
+
+
+def first_copy(tree: Any) -> Any:
+    """The inverse of `replicate`. It waits for the devices."""
+    return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0))[0], tree)
 
 
 def count(axis_name: str | None) -> int:

@@ -6,8 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_SLICE, _SLICES = 32, 4
+from specpriv_jax.engine import compute
+from specpriv_jax.engine.devices import AXIS
+
+_CPU_SLICES, _ACCELERATOR_SLICES = (4, 32), (1, 256)  # how many a device takes, and their size
 
 
 def map_rows(
@@ -18,26 +22,36 @@ def map_rows(
     Pass a module-level function, so that its compilation is reused.
     """
     rows = np.arange(len(jax.tree.leaves(inputs)[0])) if rows is None else rows
-    layout = (jax.local_device_count(), _SLICES, _SLICE)
-    size = int(np.prod(layout))
-    fixed = _replicate(jax.tree.map(lambda x: np.stack([np.asarray(x)] * layout[0]), fixed))
-    outputs = None
-    for start in range(0, max(len(rows), 1), size):
-        part = rows[start : start + size]
-        padded = np.resize(part, size).reshape(layout)
-        batch = jax.tree.map(lambda column, at=padded: np.asarray(column[at]), inputs)
-        leaves, structure = jax.tree.flatten(_compile(function)(fixed, batch))
-        outputs = outputs or [np.empty((len(rows), *x.shape[3:]), x.dtype) for x in leaves]
+    mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
+    slices, length = _CPU_SLICES if compute.on_cpu() else _ACCELERATOR_SLICES
+    size = mesh.size * slices * length
+    fixed = jax.device_put(fixed, NamedSharding(mesh, PartitionSpec()))
+
+    def submit(start: int) -> Any:
+        padded = np.resize(rows[start : start + size], (mesh.size * slices, length))
+        return _compile(function, mesh)(
+            fixed, jax.tree.map(lambda x: np.asarray(x[padded]), inputs)
+        )
+
+    ahead = submit(0)
+    leaves, structure = jax.tree.flatten(ahead)
+    outputs = [np.empty((len(rows), *leaf.shape[2:]), leaf.dtype) for leaf in leaves]
+    for start in range(0, len(rows), size):
+        leaves = jax.tree.leaves(ahead)
+        ahead = submit(start + size) if start + size < len(rows) else None
         for output, leaf in zip(outputs, leaves, strict=True):
             if leaf.size:  # JAX cannot fetch an empty array from several devices
-                flat = np.asarray(leaf).reshape(size, *leaf.shape[3:])
-                output[start : start + size] = flat[: len(part)]
-    return jax.tree.unflatten(structure, outputs or [])
-
-
-_replicate = jax.pmap(lambda tree: tree, "rows")
+                flat = np.asarray(leaf).reshape(size, *leaf.shape[2:])
+                output[start : start + size] = flat[: len(rows) - start]
+    return jax.tree.unflatten(structure, outputs)
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return jax.pmap(lambda fixed, x: jax.lax.map(lambda part: function(fixed, part), x), "rows")
+def _compile(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[[Any, Any], Any]:
+    def sliced(fixed: Any, x: Any) -> Any:
+        return jax.lax.map(lambda part: function(fixed, part), x)
+
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    return jax.jit(
+        jax.shard_map(sliced, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+    )

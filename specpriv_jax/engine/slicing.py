@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from specpriv_jax.engine import compute
+
 Array = jax.Array
 Loss = Callable[[Any, Any, Any], Array]
 _SLICE_PIXELS = 16 * 64 * 64
@@ -25,11 +27,16 @@ def sliced_mean(loss: Loss, inputs: Any, batch: Any, size: int | None, codes: An
     neither `batch` nor anything that `loss` closes over.
     """
     rows = len(jax.tree.leaves(batch)[0])
-    size = max(n for n in range(1, min(size or rows, rows) + 1) if rows % n == 0)
-    if size == rows or jax.default_backend() != "cpu":
+    size = dividing(size or rows, rows)
+    if size == rows or not compute.on_cpu():
         return loss(inputs, batch, codes).mean()
     batch, codes = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), (batch, codes))
     return _sliced_sum(loss, inputs, batch, codes) / rows
+
+
+def dividing(most: int, rows: int) -> int:
+    """The largest slice that divides `rows` evenly and, if it can, holds at most `most`."""
+    return max(n for n in range(1, max(1, min(most, rows)) + 1) if rows % n == 0)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

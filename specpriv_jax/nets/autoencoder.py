@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.conv import Upsample
-from specpriv_jax.nets.layers import Mlp, Pyramid
+from specpriv_jax.nets.layers import Dense, Mlp, Pyramid
 from specpriv_jax.settings.schema import AutoencoderConfig
 
 Array = jax.Array
@@ -31,7 +31,7 @@ class Encoder(nn.Module):
         features = vector if config.encoder == "dense" else Pyramid(config.widths, side)(image)
         mean, log_variance = jnp.split(Mlp(config.hidden, 2 * config.latent)(features), 2, axis=1)
         if config.encoder == "hybrid":
-            mean += nn.Dense(config.latent, name="shortcut")(SHORTCUT_GAIN * vector)
+            mean += Dense(config.latent, name="shortcut")(SHORTCUT_GAIN * vector)
         return mean, log_variance
 
 
@@ -51,7 +51,7 @@ class Decoder(nn.Module):
         if config.decoder == "spectrum":
             features = jnp.concatenate([z, 0.3 * nn.relu(Mlp(hidden[:-1], hidden[-1])(z))], axis=1)
             outputs = 2 * self.channels * (2 * config.band - 1) * config.band
-            return SYNTHESIS_GAIN * nn.Dense(outputs, name="synthesis")(features)
+            return SYNTHESIS_GAIN * Dense(outputs, name="synthesis")(features)
         side = -(-self.size // 2 ** len(config.widths))
         x = Mlp(hidden, side**2 * config.widths[-1])(z).reshape(len(z), side, side, -1)
         for width in (*config.widths[-2::-1], self.channels):

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 
 from specpriv_jax.nets.conv import Conv
-from specpriv_jax.nets.layers import Pyramid
+from specpriv_jax.nets.layers import Dense, Pyramid
 from specpriv_jax.nets.spectrum import as_float
 from specpriv_jax.settings.schema import TaskModelConfig
 
@@ -24,9 +24,9 @@ class Cnn(nn.Module):
     @nn.compact
     def __call__(self, images: Array) -> Array:
         features = Pyramid(self.widths)(4 * (as_float(images) - 0.5))
-        hidden = nn.relu(nn.Dense(self.widths[-1])(features))
+        hidden = nn.relu(Dense(self.widths[-1])(features))
         self.sow("intermediates", "hidden", hidden)
-        return nn.Dense(self.outputs)(hidden)
+        return Dense(self.outputs)(hidden)
 
 
 class ResNet18(nn.Module):
@@ -46,7 +46,7 @@ class ResNet18(nn.Module):
             stride = 1 if width == x.shape[-1] else 2
             y = layer(nn.relu(layer(x, width, 3, stride)), width, 3, 1)
             x = nn.relu(y + (x if stride == 1 else layer(x, width, 1, stride)))
-        return nn.Dense(self.outputs)(x.mean((1, 2)))
+        return Dense(self.outputs)(x.mean((1, 2)))
 
 
 @dataclasses.dataclass(frozen=True)

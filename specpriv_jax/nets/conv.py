@@ -1,20 +1,26 @@
 """Convolutions with a fast path for CPUs. Both paths share one set of weights.
 
-XLA's own gradients of a convolution are very slow on a CPU. The fast path writes each of them as
-a plain forward convolution in the one layout (NHWC, HWIO) that has a tuned kernel. It is a
-`custom_vjp`, so it offers reverse-mode differentiation only.
+XLA's own gradients of a convolution are very slow on a CPU. The fast path takes each pass in the
+form that measures fastest for its shape: a product of patches, or a plain forward convolution in
+the one layout (NHWC, HWIO) that has a tuned kernel. It is a `custom_vjp`, so it offers
+reverse-mode differentiation only.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from specpriv_jax.engine import compute
+from specpriv_jax.engine.slicing import dividing
+from specpriv_jax.nets.patches import THIN, patch_conv
+
 Array = jax.Array
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
+_PATCH_VALUES = 2**20  # how many the cache holds beside everything else
 
 
 def _plain(
@@ -50,7 +56,7 @@ def native_conv_transpose(y: Array, w: Array, stride: int, pad: int) -> Array:
     )
 
 
-def _adjoint(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
+def _sub_pixel(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
     """The input gradient: a stride-1 convolution for all sub-pixel phases, then depth-to-space."""
     side, _, inputs, outputs = w.shape
     taps = -(-side // stride)
@@ -70,7 +76,7 @@ def _adjoint(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> 
     return x[:, offset : offset + size[0], offset : offset + size[1]]
 
 
-def _kernel_gradient(x: Array, y: Array, side: int, stride: int, pad: int) -> Array:
+def _exchanged(x: Array, y: Array, side: int, stride: int, pad: int) -> Array:
     """Convolves the input with the output gradient, batch and channel axes exchanged."""
     padding = [
         (pad, (produced - 1) * stride + side - given - pad)
@@ -82,30 +88,68 @@ def _kernel_gradient(x: Array, y: Array, side: int, stride: int, pad: int) -> Ar
     return lax.optimization_barrier(_tuned(x, y, 1, padding, stride)).transpose(1, 2, 0, 3)
 
 
+def _in_slices(function: Callable[..., Array], w: Array, *arrays: Array) -> Array:
+    """Stacks `function` of slices of the batch whose patches fit the cache. Outputs come last."""
+    count, rows, columns, _ = arrays[-1].shape
+    size = dividing(max(_PATCH_VALUES, 4 * w.size) // (rows * columns * w[..., 0].size), count)
+    if size == count:
+        return function(*arrays)[None]
+    parts = [x.reshape(-1, size, *x.shape[1:]) for x in arrays]
+    return lax.map(lambda part: function(*part), parts)
+
+
+def _input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
+    small = y.shape[1] * y.shape[2] <= 64
+    if not (w.shape[2] <= THIN or len(w) % stride or (small and stride == 1)):
+        return _sub_pixel(y, w, stride, pad, size)
+
+    def pull(part: Array) -> Array:
+        x = jnp.zeros((len(part), *size, w.shape[2]), y.dtype)
+        return jax.vjp(lambda x: patch_conv(x, w, stride, pad), x)[1](part)[0]
+
+    return _in_slices(pull, w, y).reshape(len(y), *size, -1)
+
+
+def _kernel_gradient(x: Array, y: Array, w: Array, stride: int, pad: int) -> Array:
+    def pull(x: Array, y: Array) -> Array:
+        if w.shape[2] > THIN and len(w) % 2 == 0:
+            return _exchanged(x, y, len(w), stride, pad)
+        return jax.vjp(lambda w: patch_conv(x, w, stride, pad), w)[1](y)[0]
+
+    return _in_slices(pull, w, x, y).sum(0)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def fast_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
+    if x.shape[1] * x.shape[2] <= 16 or x.shape[3] == 1:
+        return patch_conv(x, w, stride, pad)
     return _tuned(x, w, stride, [(pad, pad)] * 2)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def fast_conv_transpose(y: Array, w: Array, stride: int, pad: int) -> Array:
-    return _adjoint(y, w, stride, pad, (y.shape[1] * stride, y.shape[2] * stride))
+    return _input_gradient(y, w, stride, pad, (y.shape[1] * stride, y.shape[2] * stride))
 
 
 def _conv_backward(stride: int, pad: int, saved: tuple[Array, Array], g: Array) -> tuple:
     x, w = saved
-    return _adjoint(g, w, stride, pad, x.shape[1:3]), _kernel_gradient(x, g, len(w), stride, pad)
+    return _input_gradient(g, w, stride, pad, x.shape[1:3]), _kernel_gradient(x, g, w, stride, pad)
 
 
 def _transpose_backward(stride: int, pad: int, saved: tuple[Array, Array], g: Array) -> tuple:
     y, w = saved
-    return fast_conv(g, w, stride, pad), _kernel_gradient(g, y, len(w), stride, pad)
+    return fast_conv(g, w, stride, pad), _kernel_gradient(g, y, w, stride, pad)
 
 
 fast_conv.defvjp(lambda x, w, s, p: (fast_conv(x, w, s, p), (x, w)), _conv_backward)
 fast_conv_transpose.defvjp(
     lambda y, w, s, p: (fast_conv_transpose(y, w, s, p), (y, w)), _transpose_backward
 )
+
+
+def convolve(x: Array, w: Array, stride: int, pad: int) -> Array:
+    """A square convolution of NHWC by HWIO, in the form that suits the device."""
+    return compute.mixed(fast_conv if compute.on_cpu() else native_conv, x, w, stride, pad)
 
 
 class Conv(nn.Module):
@@ -120,7 +164,6 @@ class Conv(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = (self.side, self.side, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
-        convolve = fast_conv if jax.default_backend() == "cpu" else native_conv
         y = convolve(x, kernel, self.stride, (self.side - 1) // 2)
         if not self.use_bias:
             return y
@@ -137,5 +180,5 @@ class Upsample(nn.Module):
         shape = (4, 4, self.features, x.shape[-1])
         kernel = self.param("kernel", nn.initializers.he_uniform(in_axis=-1, out_axis=-2), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        convolve = fast_conv_transpose if jax.default_backend() == "cpu" else native_conv_transpose
-        return convolve(x, kernel, 2, 1) + bias[None, None, None]
+        enlarge = fast_conv_transpose if compute.on_cpu() else native_conv_transpose
+        return compute.mixed(enlarge, x, kernel, 2, 1) + bias[None, None, None]

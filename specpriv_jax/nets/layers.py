@@ -1,13 +1,18 @@
 """Stacks of layers that several networks share."""
 
+import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 
+from specpriv_jax.engine import compute
 from specpriv_jax.nets.conv import Conv
 
 Array = jax.Array
+Dense = functools.partial(
+    nn.Dense, dot_general=functools.partial(compute.mixed, jax.lax.dot_general)
+)
 
 
 class Mlp(nn.Module):
@@ -18,8 +23,8 @@ class Mlp(nn.Module):
     def __call__(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)
         for width in self.hidden:
-            x = nn.silu(nn.Dense(width)(x))  # ReLUs die for good under a high KL weight
-        return nn.Dense(self.outputs)(x)
+            x = nn.silu(Dense(width)(x))  # ReLUs die for good under a high KL weight
+        return Dense(self.outputs)(x)
 
 
 class Pyramid(nn.Module):

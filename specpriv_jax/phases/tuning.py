@@ -1,7 +1,8 @@
 """Adapts a copy of the encoder to one task by imitating the frozen task model.
 
-A batch holds `images`. It holds labels, as `hidden` columns, only when attributes are to be
-hidden: the copy must then recognise them in order to cancel them.
+A batch holds `images`, and may hold the task model's logits on the originals as `teacher`. It holds
+labels, as `hidden` columns, only when attributes are to be hidden: the copy must then recognise
+them in order to cancel them.
 """
 
 from typing import Any
@@ -51,7 +52,7 @@ def step(
 
     def errors(student: Any, part: dict[str, Array], _: None) -> Array:
         logits = student_logits(model, front_end, student, part["images"])
-        teacher = stack.classify(part["images"])
+        teacher = part["teacher"] if "teacher" in part else stack.classify(part["images"])
         error = distillation_error(logits[:, :classes], teacher, config.temperature)
         if problem.hidden_columns:
             error += many_heads_error(logits[:, classes:], part["hidden"])

@@ -35,8 +35,9 @@ class IndicatorPolicy(struct.PyTreeNode):
         """The full codes that the server decodes."""
         if self.levels is not None:
             values = jnp.asarray(self.levels)[jnp.arange(self.length)[None], values]
-        z = jnp.tile(self.carrier, (len(values), 1))
-        return z.at[:, np.array(self.kept, np.int32)].set(values)
+        sources = np.arange(len(self.carrier))
+        sources[list(self.kept)] = len(sources) + np.arange(self.length)
+        return jnp.hstack([jnp.tile(self.carrier, (len(values), 1)), values])[:, sources]
 
 
 def build(kept: Sequence[int], means: np.ndarray, bits: int | None) -> IndicatorPolicy:

@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.settings.schema import MAX_TUNED_BITS, Config, ReleaseConfig
+from specpriv_jax.settings.schema import MAX_TUNED_BITS, Config, ReleaseConfig, TaskModelConfig
 
 # The report uses these names for its other methods.
 _RESERVED = re.compile(r"raw$|label_only$|reconstruction$|(gaussian|laplace|pan)(_|$)")
+_IMPORTED_ONLY = "size crop crop_center_y stretch channel_order scale mean std classes output"
 
 
 def fewest_bits(classes: int) -> int:
@@ -46,6 +47,7 @@ def check_config(config: Config) -> None:
     }.items():
         if not 1 <= len(layers) <= 6:
             raise SpecprivError(f"{name} must list 1 to 6 layers, not {len(layers)}.")
+    _check_task_model(config.task_model)
     if config.default_release not in config.releases:
         raise unknown("default_release", config.default_release, config.releases)
     for name, release in config.releases.items():
@@ -72,6 +74,14 @@ def check_against_labels(config: Config, task: str, classes: Mapping[str, int]) 
                 raise SpecprivError(f"releases.{name}.hide names {task}, which is the task itself.")
             if attribute not in classes:
                 raise unknown(f"attribute in releases.{name}.hide", attribute, classes)
+
+
+def _check_task_model(model: TaskModelConfig) -> None:
+    if len(model.size) > 2:
+        raise SpecprivError("task_model.size must be one number, or a height and a width.")
+    for setting in () if model.imported else _IMPORTED_ONLY.split():
+        if getattr(model, setting) != getattr(TaskModelConfig, setting):
+            raise SpecprivError(f"task_model.{setting} applies only with --task-model.")
 
 
 def _check_release(name: str, release: ReleaseConfig, latent: int) -> None:

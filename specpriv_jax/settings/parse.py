@@ -75,6 +75,8 @@ def _coerce(hint: Any, value: Any, name: str) -> Any:
         if isinstance(value, str):
             value = [item.strip() for item in value.split(",") if item.strip()]
         items = value if isinstance(value, list | tuple) else [value]
+        if arguments[0] is str:  # YAML reads the names no and yes as false and true
+            items = [("no", "yes")[item] if isinstance(item, bool) else item for item in items]
         return tuple(_coerce(arguments[0], item, name) for item in items)
     if origin is dict:  # null removes an entry that a weaker layer defined
         entries = _section(value, name).items()

@@ -100,8 +100,23 @@ class AutoencoderConfig(AugmentedConfig):
 
 @dataclass(frozen=True)
 class TaskModelConfig(AugmentedConfig):
-    architecture: Literal["cnn", "resnet18"] = "cnn"
+    architecture: Literal["cnn", "resnet18", "onnx", "function"] = "cnn"
     widths: tuple[Width, ...] = (16, 32, 64)
+    # The rest describes an imported model.
+    size: tuple[Annotated[int, Range(8, 1024)], ...] = ()
+    crop: Annotated[float, Range(0.1, 1)] | None = None
+    crop_center_y: Fraction | None = None
+    stretch: bool = False
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    scale: Positive = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[Positive, ...] = (1.0,)
+    classes: tuple[str, ...] = ()
+    output: Literal["auto", "logits", "softmax", "sigmoid"] = "auto"
+
+    @property
+    def imported(self) -> bool:
+        return self.architecture in ("onnx", "function")
 
 
 @dataclass(frozen=True)
@@ -162,6 +177,8 @@ class AuditConfig:
 class RuntimeConfig:
     checkpoint_seconds: Weight = 60.0
     steps_per_dispatch: Annotated[int, Range(1, 1000)] = 10
+    precision: Literal["float32", "bfloat16"] = "float32"
+    resident: Literal["auto", "always", "never"] = "auto"
 
 
 @dataclass(frozen=True)

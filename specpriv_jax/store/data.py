@@ -1,9 +1,11 @@
 """Finds a run's data again, and makes sure that it is the same data."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from specpriv_jax.data import arrays, cache, sources
 from specpriv_jax.data.records import Dataset
@@ -22,12 +24,11 @@ def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, Any]) -> 
     return folder
 
 
-def adopt(run: RunFolder, folder: Path) -> Path:
+def adopt(run: RunFolder, folder: Path) -> None:
     target = run.path / "data"
     if folder != target:
         shutil.rmtree(target, ignore_errors=True)
         (shutil.move if folder.parent == run.path else shutil.copytree)(folder, target)
-    return target
 
 
 def locate(run: RunFolder, config: DataConfig) -> Path:
@@ -42,6 +43,21 @@ def locate(run: RunFolder, config: DataConfig) -> Path:
         if cached.is_dir():
             return cached
     return sources.decode(config)
+
+
+def originals(
+    run: RunFolder, config: DataConfig, transform: Callable, given: Any = None
+) -> Iterator[np.ndarray]:
+    """Each row's image as the source has it, transformed. `given` are the user's arrays."""
+    if config.source != ARRAYS:
+        require_same(run, cache.read(sources.decode(config)), config.source)
+        source = sources.open_source(config)
+    elif given is None:
+        raise SpecprivError("The task model needs the original images: pass the arrays again.")
+    else:
+        source = arrays.read(given)
+    found = cache.pictures(source, transform, config.max_images, report=lambda _: None)
+    return (picture for _, picture in found)
 
 
 def require_same(run: RunFolder, dataset: Dataset, source: str) -> None:

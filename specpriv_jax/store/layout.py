@@ -13,7 +13,7 @@ import filelock
 import numpy as np
 
 from specpriv_jax.data.records import Splits
-from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.files import digest, write_bytes, write_json
 from specpriv_jax.store.phase import FORMAT_VERSION, RECORD, Phase, read_versioned
 
@@ -103,6 +103,7 @@ class RunFolder:
 
     def choose_task(self, name: str | None) -> str:
         tasks = self.tasks()
+        name = spelled(name, tasks)
         if name is None and len(tasks) != 1:
             raise SpecprivError(f"Choose a task with --task. {self.path} has: {', '.join(tasks)}.")
         if name is not None and name not in tasks:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -10,6 +11,8 @@ import numpy as np
 
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.imported.adapter import Imported, View
+from specpriv_jax.imported.opening import MODEL_FILE, open_network
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
@@ -41,6 +44,7 @@ class Models:
     task: str
     encoder: nn.Module | None = None
     decoder: nn.Module | None = None
+    task_model: Callable | None = None  # where the run was trained with a JAX function
 
     @property
     def folder(self) -> TaskFolder:
@@ -74,9 +78,36 @@ class Models:
                     f"module as {part}=... from Python."
                 )
         phase = self.current(self.folder.task_model)
-        weights = {**phase.params(), "offsets": np.array(phase.results["offsets"], np.float32)}
-        classifier = Classifier(self.config.task_model, len(self.classes))
+        classifier: Any
+        if self.config.task_model.imported:
+            classifier = self._imported(phase)
+            weights = classifier.network.weights
+        else:
+            classifier = Classifier(self.config.task_model, len(self.classes))
+            weights = {**phase.params(), "offsets": np.array(phase.results["offsets"], np.float32)}
         return Stack(self.autoencoder, classifier, self.run.autoencoder.params(), weights)
+
+    @functools.cached_property
+    def raw_logits(self) -> np.ndarray | None:
+        """An imported model's logits on every original photo. None for a model trained here."""
+        imported = self.config.task_model.imported
+        return self.current(self.folder.task_model).params()["answers"] if imported else None
+
+    def _imported(self, phase: Phase) -> Imported:
+        results, settings, file = phase.results, self.config.task_model, phase.folder / MODEL_FILE
+        if settings.architecture == "onnx":
+            network = open_network(file, describe_custom)
+            if network.name != results["model"]:
+                raise SpecprivError(f"{file} is damaged: it is not the model that was imported.")
+        elif self.task_model and describe_custom(self.task_model) == results["model"]:
+            network = open_network(self.task_model, describe_custom)
+        else:
+            raise SpecprivError(
+                f"{self.run.path} was trained with the function {results['model']} as its task "
+                "model. A run stores no code: pass it as task_model=... from Python."
+            )
+        view = View.of(network, settings, self.config.data)
+        return Imported(network, view, results["output"], tuple(results["order"]))
 
     @functools.cached_property
     def beta(self) -> np.ndarray:

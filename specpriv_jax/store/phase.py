@@ -9,7 +9,7 @@ from typing import Any
 
 from specpriv_jax.console import say
 from specpriv_jax.engine import checkpoints
-from specpriv_jax.engine.loop import CHECKPOINTS
+from specpriv_jax.engine.journal import CHECKPOINTS
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import digest, read_json, write_json
 

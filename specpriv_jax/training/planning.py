@@ -9,8 +9,9 @@ import numpy as np
 
 from specpriv_jax.data import cache, sources, splits
 from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import SpecprivError, spelled
 from specpriv_jax.files import digest
+from specpriv_jax.imported.opening import Opened
 from specpriv_jax.settings.checks import check_against_labels, check_config
 from specpriv_jax.settings.parse import flatten, merge, parse, to_plain
 from specpriv_jax.settings.schema import Config
@@ -33,7 +34,7 @@ def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
     name = asked.preset or stored.get("preset")
     preset = read_preset(name)
     tasks = basis.tasks() if basis else []
-    task = asked.task or (tasks[0] if len(tasks) == 1 else preset.get("task"))
+    task = spelled(asked.task, tasks) or (tasks[0] if len(tasks) == 1 else preset.get("task"))
     layers = [to_plain(Config()), preset]
     if basis and name == stored.get("preset"):
         if task in tasks:
@@ -61,7 +62,9 @@ def differences(stored: Mapping[str, Any], config: Config) -> list[str]:
     ]
 
 
-def refuse_contradictions(run: RunFolder, config: Config, custom: Mapping[str, str]) -> None:
+def refuse_contradictions(
+    run: RunFolder, config: Config, custom: Mapping[str, str], imported: Opened | None
+) -> None:
     phases = [run.autoencoder, *(run.task(config.task).phases() if config.task else [])]
     found = []
     if _has_finished_work(run):
@@ -69,6 +72,8 @@ def refuse_contradictions(run: RunFolder, config: Config, custom: Mapping[str, s
     for phase in (phase for phase in phases if phase.hash):
         found += differences(phase.record["settings"], config)
         found += _custom_differences(phase, custom) if phase == run.autoencoder else []
+        if imported and phase == run.task(str(config.task)).task_model:
+            found += _custom_differences(phase, {"model": imported.network.name})
     if found:
         raise SpecprivError(
             f"{', '.join(dict.fromkeys(found))} contradicts finished work in {run.path}. Start a "
@@ -77,11 +82,20 @@ def refuse_contradictions(run: RunFolder, config: Config, custom: Mapping[str, s
 
 
 def prepare(
-    run: RunFolder, basis: RunFolder | None, config: Config, arrays: Mapping[str, Any] | None
-) -> tuple[str, Dataset, Splits]:
-    """Loads and splits the data, checks the task against it, and records both in the run."""
+    run: RunFolder,
+    basis: RunFolder | None,
+    config: Config,
+    arrays: Mapping[str, Any] | None,
+    imported: Opened | None,
+) -> str:
+    """Loads and splits the data, checks the task against it, and records both. Returns the task.
+
+    Without a `basis` the source is read as it is now, and not as a run last saw it.
+    """
     if arrays is not None:
         folder = run_data.keep_arrays(run, config.data, arrays)
+    elif basis is None and config.data.source != run_data.ARRAYS:
+        folder = sources.decode(config.data)
     else:
         folder = run_data.locate(basis or run, config.data)
     dataset = cache.read(folder)
@@ -90,11 +104,13 @@ def prepare(
         parts = run.splits()
     else:
         parts = splits.split(dataset, config.data)
-    task = _checked_task(config, dataset, parts)
-    _record(run, config, task, dataset, parts, folder)
+    task, classes = _checked_task(config, dataset, parts, imported)
+    _record(run, config, dataset, parts, folder)
+    settings = {key: value for key, value in to_plain(config).items() if key in _TASK_SETTINGS}
+    run.task(task).write(name=task, classes=classes, settings=settings)
     if config.data.source == run_data.ARRAYS:
-        dataset = cache.read(run_data.adopt(run, folder))
-    return task, dataset, parts
+        run_data.adopt(run, folder)
+    return task
 
 
 def _has_finished_work(run: RunFolder) -> bool:
@@ -111,27 +127,38 @@ def _custom_differences(phase: Phase, custom: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _checked_task(config: Config, dataset: Dataset, parts: Splits) -> str:
+def _checked_task(
+    config: Config, dataset: Dataset, parts: Splits, imported: Opened | None
+) -> tuple[str, tuple[str, ...]]:
+    """The task's name and classes."""
     labels = dataset.labels
-    if config.task is None and len(labels) != 1:
-        raise SpecprivError(f"Choose a task with --task. Known: {', '.join(labels) or 'none'}.")
-    task = config.task or next(iter(labels))
-    classes = {name: len(label.classes) for name, label in labels.items()}
-    check_against_labels(config, task, classes)
+    task = spelled(config.task, labels)
+    if imported:
+        task = imported.task_among(labels, task)
+    elif not labels:
+        raise SpecprivError(
+            "The data has no labels. Add a labels.csv or a folder for each class, or pass your "
+            "own model as --task-model."
+        )
+    if task is None and len(labels) != 1:
+        raise SpecprivError(f"Choose a task with --task. Known: {', '.join(labels)}.")
+    task = task or next(iter(labels))
+    known = {name: label.classes for name, label in labels.items()}
+    if imported:
+        known[task] = imported.align(task, labels.get(task))[0]
+    check_against_labels(config, task, {name: len(classes) for name, classes in known.items()})
     hidden = [name for release in config.releases.values() for name in release.hide]
-    for name in (task, *hidden):
+    for name in filter(labels.__contains__, (task, *hidden)):
         for part in ("train", "validation", "test"):
             if len(set(np.unique(labels[name].values[getattr(parts, part)])) - {UNKNOWN}) < 2:
                 raise SpecprivError(
                     f"{name} has fewer than two classes in the {part} split, so it can be "
                     "neither learned nor measured."
                 )
-    return task
+    return task, known[task]
 
 
-def _record(
-    run: RunFolder, config: Config, task: str, dataset: Dataset, parts: Splits, folder: Path
-) -> None:
+def _record(run: RunFolder, config: Config, dataset: Dataset, parts: Splits, folder: Path) -> None:
     plain = to_plain(config)
     data = {
         "fingerprint": dataset.fingerprint,
@@ -139,5 +166,3 @@ def _record(
         "hash": digest({"fingerprint": dataset.fingerprint, "splits": parts._asdict()}),
     }
     run.write(parts, settings={key: plain[key] for key in _RUN_SETTINGS}, data=data)
-    settings = {key: plain[key] for key in _TASK_SETTINGS}
-    run.task(task).write(name=task, classes=dataset.labels[task].classes, settings=settings)

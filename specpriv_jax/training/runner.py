@@ -8,8 +8,10 @@ from typing import Any
 
 from specpriv_jax.console import say
 from specpriv_jax.data.sources import preprocessing_of
+from specpriv_jax.engine import hosts
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.files import digest
+from specpriv_jax.imported.opening import Opened
 from specpriv_jax.release.record import Policy, policy_hash
 from specpriv_jax.release.tuned import TunedPolicy
 from specpriv_jax.settings.parse import to_plain
@@ -19,6 +21,7 @@ from specpriv_jax.store.models import describe_custom
 from specpriv_jax.store.phase import Phase, copy_folder
 from specpriv_jax.training import indicator_release, stages, tuned_release
 from specpriv_jax.training.context import Context
+from specpriv_jax.training.importing import import_task_model
 from specpriv_jax.training.planning import differences
 from specpriv_jax.training.stages import Results
 
@@ -31,8 +34,11 @@ class Runner:
     custom: Mapping[str, str] = dataclasses.field(default_factory=dict)
     loss: Callable | None = None
     selection: indicator_release.Selection | None = None
+    imported: Opened | None = None
+    arrays: Mapping[str, Any] | None = None
 
     def run(self) -> None:
+        """Every process takes part in training. The leader alone does the rest."""
         context, run, task = self.context, self.context.models.run, self.context.models.folder
         plain, data = to_plain(context.config), {"data": run.record["data"]["hash"]}
 
@@ -40,33 +46,52 @@ class Runner:
             settings = {"seed": plain["seed"], name: plain[name]}
             if name == "autoencoder":
                 settings["custom"] = self.custom
-            loop = Loop(name.replace("_", " "), phase.folder, self.runtime)
-            return self._ensure(phase, settings, parents, lambda: stage(context, loop, **options))
+            if hosts.decide(lambda: self._begin(phase, settings, parents)):
+                loop = Loop(name.replace("_", " "), phase.folder, self.runtime, shared=True)
+                started, results = time.monotonic(), stage(context, loop, **options)
+                hosts.decide(lambda: phase.finish(results, time.monotonic() - started))
+            return str(phase.hash)
 
-        frozen = {
-            "autoencoder": train(
-                "autoencoder", run.autoencoder, data, stages.train_autoencoder, loss=self.loss
-            ),
-            "task_model": train("task_model", task.task_model, data, stages.train_task_model),
-        }
+        hosts.decide(lambda: self._import(data))  # first, so that its warnings come before any wait
+        train("autoencoder", run.autoencoder, data, stages.train_autoencoder, loss=self.loss)
+        if not context.config.task_model.imported:
+            train("task_model", task.task_model, data, stages.train_task_model)
+        frozen = {"autoencoder": str(run.autoencoder.hash), "task_model": str(task.task_model.hash)}
         marks = {"indicator": train("indicator", task.indicator, frozen, stages.train_indicator)}
         for name, release in context.config.releases.items():
-            parents, settings = marks, {"releases": {name: plain["releases"][name]}}
+            parents = marks
             if release.kind == "tuned":
                 phase = task.tuning(release.hide)
                 tuning = train("tuning", phase, frozen, stages.train_tuning, hide=release.hide)
                 parents = {"tuning": tuning}
-            elif self.selection and name == "indicator":
-                settings["custom"] = {"selection": describe_custom(self.selection)}
-            fit = functools.partial(self._fit_release, name, release)
-            self._ensure(task.release(name), settings, frozen | parents, fit)
-            _announce(name, task.release(name).results)
+            hosts.decide(functools.partial(self._release, name, release, frozen | parents))
         if self.donor:
-            self._copy_other_tasks(self.donor)
+            hosts.decide(functools.partial(self._copy_other_tasks, self.donor))
+
+    def _import(self, parents: Mapping[str, str]) -> None:
+        if self.imported:
+            described = to_plain(self.context.config.task_model)
+            settings = {"task_model": described, "custom": {"model": self.imported.network.name}}
+            build = functools.partial(import_task_model, self.context, self.imported, self.arrays)
+            self._ensure(self.context.models.folder.task_model, settings, parents, build)
+
+    def _release(self, name: str, config: ReleaseConfig, parents: Mapping[str, str]) -> None:
+        phase = self.context.models.folder.release(name)
+        settings: dict[str, Any] = {"releases": {name: to_plain(config)}}
+        if self.selection and name == config.kind == "indicator":
+            settings["custom"] = {"selection": describe_custom(self.selection)}
+        self._ensure(phase, settings, parents, lambda: self._fit_release(name, config))
+        _announce(name, phase.results)
 
     def _ensure(
         self, phase: Phase, settings: Any, parents: Mapping[str, str], build: Callable[[], Results]
-    ) -> str:
+    ) -> None:
+        if self._begin(phase, settings, parents):
+            started = time.monotonic()
+            phase.finish(build(), time.monotonic() - started)
+
+    def _begin(self, phase: Phase, settings: Any, parents: Mapping[str, str]) -> bool:
+        """Whether the phase has work left, once a stale one is set aside and the donor's copied."""
         run = self.context.models.run
         relative = phase.folder.relative_to(run.path)
         if phase.record and (reason := self._objection(phase, settings, parents)):
@@ -79,10 +104,8 @@ class Runner:
         if phase.hash:
             phase.params()  # a damaged checkpoint is reported before anything is built on it
         else:
-            started = time.monotonic()
             phase.begin(settings, parents)
-            phase.finish(build(), time.monotonic() - started)
-        return str(phase.hash)
+        return not phase.hash
 
     def _objection(self, phase: Phase, settings: Any, parents: Mapping[str, str]) -> str | None:
         record = phase.record

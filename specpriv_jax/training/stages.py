@@ -15,11 +15,10 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.classifiers import Classifier
-from specpriv_jax.nets.stack import Stack
 from specpriv_jax.objectives import vae
 from specpriv_jax.objectives.indicator import calibrate
 from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
-from specpriv_jax.training.context import Context
+from specpriv_jax.training.context import Context, posterior
 
 Results = dict[str, Any]
 _PRINCIPAL_VALUES = 320_000_000  # pixel values that the principal start holds in memory
@@ -95,18 +94,20 @@ def indicator_problem(context: Context, examples: int) -> tuple[indicator.Proble
 
 
 def fit_indicator(
-    context: Context, problem: indicator.Problem, rows: np.ndarray, loop: Loop, purpose: str
+    problem: indicator.Problem, images: np.ndarray, rows: np.ndarray, seed: int, loop: Loop
 ) -> np.ndarray:
+    """The encoder is frozen, so each image that the steps will draw is encoded only once."""
     size = problem.config.batch_size
-    sample = context.observe(subsample(rows, problem.steps * size))
-    columns = {"mean": sample.mean, "log_variance": sample.log_variance}
-    feed = Feed(columns, np.arange(len(sample.rows)), size, context.seed(purpose))
+    mean, log_variance = posterior(problem.stack, images, subsample(rows, problem.steps * size))
+    feed = Feed({"mean": mean, "log_variance": log_variance}, np.arange(len(mean)), size, seed)
     return run_phase(indicator, problem, feed, loop)
 
 
 def train_indicator(context: Context, loop: Loop) -> Results:
     problem, results = indicator_problem(context, len(context.splits.train))
-    fit_indicator(context, problem, context.splits.train, loop, "indicator")
+    fit_indicator(
+        problem, context.dataset.images, context.splits.train, context.seed("indicator"), loop
+    )
     return results
 
 
@@ -119,8 +120,11 @@ def train_tuning(context: Context, loop: Loop, hide: Sequence[str]) -> Results:
     columns = {"images": images} | ({"hidden": hidden_columns(context, hide)} if hide else {})
     hidden = columns["hidden"].shape[1] if hide else 0
     classes, steps = len(context.models.classes), config.steps(len(rows))
-    problem = tuning.Problem(config, context.stack, classes, steps, hidden)
-    answers = map_rows(Stack.classify, context.stack, images, rows).argmax(1)
+    stack = context.stack
+    if context.models.raw_logits is not None:
+        columns["teacher"], stack = context.models.raw_logits, stack.replace(classifier_params=None)
+    problem = tuning.Problem(config, stack, classes, steps, hidden)
+    answers = context.raw_logits(rows).argmax(1)
     feed = Feed(columns, rows, config.batch_size, context.seed("tuning"), balance=answers)
     run_phase(tuning, problem, feed, loop)
     return {}

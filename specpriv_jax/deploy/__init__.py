@@ -1,0 +1,1 @@
+"""Exporting a release as a client and a server, and running the server."""

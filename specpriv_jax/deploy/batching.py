@@ -1,0 +1,38 @@
+"""Runs together the requests that arrive while the model is busy. None ever waits for company."""
+
+import asyncio
+from collections.abc import Callable
+
+import numpy as np
+
+MAX_BATCH, MAX_WAITING = 32, 4096
+
+
+class Batcher:
+    def __init__(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._function = function
+        self._waiting: list[tuple[np.ndarray, asyncio.Future]] = []
+        self._worker: asyncio.Task | None = None
+
+    async def __call__(self, row: np.ndarray) -> np.ndarray:
+        """`function`'s row for this one. Raises `asyncio.QueueFull` when too many are waiting."""
+        if len(self._waiting) >= MAX_WAITING:
+            raise asyncio.QueueFull
+        result = asyncio.get_running_loop().create_future()
+        self._waiting.append((row, result))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await result
+
+    async def _work(self) -> None:
+        while self._waiting:
+            rows, results = zip(*self._waiting[:MAX_BATCH], strict=True)
+            del self._waiting[:MAX_BATCH]
+            try:
+                outputs = list(await asyncio.to_thread(self._function, np.stack(rows)))
+            except Exception as error:  # each request reports it, and the next batch goes on
+                outputs = [error] * len(rows)
+            for result, output in zip(results, outputs, strict=True):
+                if not result.cancelled():
+                    failed = isinstance(output, Exception)
+                    (result.set_exception if failed else result.set_result)(output)

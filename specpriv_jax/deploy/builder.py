@@ -1,0 +1,94 @@
+"""Builds an ONNX graph node by node. Its one free axis is the batch."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET, IR_VERSION = 18, 8
+
+
+class Tensor(NamedTuple):
+    name: str
+
+
+Value = Tensor | np.ndarray  # an array is a constant
+
+
+def ints(values: Any) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+def is_fixed(size: Any) -> bool:
+    return isinstance(size, int | np.integer)
+
+
+class Builder:
+    """`batch` is JAX's symbol for the first axis of the input called `name`."""
+
+    def __init__(self, name: str, batch: Any) -> None:
+        self.input, self._batch = Tensor(name), batch
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[str, np.ndarray] = {}
+        self._numbers = itertools.count()
+
+    def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> Tensor:
+        names, output = [self._name(value) for value in inputs], f"t{next(self._numbers)}"
+        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return Tensor(output)
+
+    def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
+        sizes = [size if is_fixed(size) else -1 for size in shape]
+        return self("Reshape", x, ints(sizes)) if isinstance(x, Tensor) else x.reshape(sizes)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        order = [int(axis) for axis in order]
+        if order == sorted(order):
+            return x
+        return self("Transpose", x, perm=order) if isinstance(x, Tensor) else x.transpose(order)
+
+    def cast(self, x: Value, dtype: Any) -> Value:
+        if isinstance(x, Tensor):
+            return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return x.astype(dtype)
+
+    def expand(self, x: Value, shape: Sequence[Any]) -> Tensor:
+        batch = self("Shape", self.input, end=1)
+        sizes = [
+            ints([size]) if is_fixed(size) else self("Mul", batch, ints([size // self._batch]))
+            for size in shape
+        ]
+        return self("Expand", x, self("Concat", *sizes, axis=0))
+
+    def finish(self, given: Any, result: Value, name: str, returned: Any) -> onnx.ModelProto:
+        """`given` and `returned` carry shapes and dtypes. Whatever is not needed is left out."""
+        self._nodes.append(helper.make_node("Identity", [self._name(result)], [name]))
+        needed, nodes = {name}, []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        constants = [
+            numpy_helper.from_array(v, k) for k, v in self._constants.items() if k in needed
+        ]
+        ends = [_described(self.input.name, given)], [_described(name, returned)]
+        graph = helper.make_graph(nodes[::-1], name, *ends, constants)
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="specpriv-jax"
+        )
+
+    def _name(self, value: Value) -> str:
+        if isinstance(value, Tensor):
+            return value.name
+        name = f"c{next(self._numbers)}"
+        self._constants[name] = np.asarray(value)
+        return name
+
+
+def _described(name: str, aval: Any) -> onnx.ValueInfoProto:
+    shape = [size if is_fixed(size) else "batch" for size in aval.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(aval.dtype), shape)

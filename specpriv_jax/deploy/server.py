@@ -1,0 +1,133 @@
+"""`specpriv serve`. It keeps no upload and logs no request."""
+
+import asyncio
+import hmac
+import socket
+import ssl
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+
+from specpriv_jax.client import transport
+from specpriv_jax.console import say
+from specpriv_jax.deploy.batching import Batcher
+from specpriv_jax.deploy.pipeline import Pipeline
+from specpriv_jax.errors import SpecprivError
+
+MAX_BODY_BYTES, BODY_SECONDS = 8192, 10  # the longest upload of any release has 4,105 bytes
+_BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_REFUSALS = {
+    400: "The upload is malformed, not finite, or from another policy.",
+    401: "The bearer token is missing or wrong.",
+    408: f"The upload did not arrive within {BODY_SECONDS} seconds.",
+    413: f"The body is over {MAX_BODY_BYTES:,} bytes, so it is not an upload.",
+    422: "The upload's values are so large that the scores are not finite.",
+    503: "Too many requests are waiting.",
+}
+
+
+class Answer(BaseModel):
+    label: str
+    scores: list[float]
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
+    pipeline = Pipeline(folder)
+    upload_format, classes = pipeline.bundle.format, pipeline.bundle.classes
+    batcher, bearer = Batcher(pipeline), HTTPBearer(auto_error=False)
+    # The interactive pages would load scripts from other hosts.
+    app = FastAPI(title="specpriv", version="1", docs_url=None, redoc_url=None)
+
+    async def authorise(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
+    ) -> None:
+        if not (given and hmac.compare_digest(given.credentials.encode(), str(token).encode())):
+            raise HTTPException(401, _REFUSALS[401], {"WWW-Authenticate": "Bearer"})
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.post(
+        transport.ROUTE,
+        dependencies=[Depends(authorise)] if token else [],
+        responses={code: {"model": Refusal, "description": why} for code, why in _REFUSALS.items()},
+        openapi_extra={"requestBody": {"required": True, "content": _BINARY}},
+    )
+    async def predict(request: Request) -> Answer:
+        """Decodes one upload and gives the task model's answer, with a score for each class."""
+        try:
+            scores = await batcher(upload_format.unpack(await _body(request)))
+        except SpecprivError as error:
+            raise HTTPException(400, str(error)) from None
+        except asyncio.QueueFull:
+            raise _refusal(503) from None
+        if not np.isfinite(scores).all():
+            raise _refusal(422)
+        return Answer(label=classes[scores.argmax()], scores=scores.tolist())
+
+    return app
+
+
+def serve(folder: Path, host: str, port: int, certificate: Path | None, key: Path | None) -> None:
+    token = transport.token()
+    if key and not certificate:
+        raise SpecprivError("--key needs --certificate.")
+    config = uvicorn.Config(
+        create_app(folder, token),
+        access_log=False,
+        log_level="warning",
+        server_header=False,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise SpecprivError(
+            f"The certificate {certificate} or its key is unusable: {error}"
+        ) from error
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=config.backlog)
+    except OSError as error:
+        raise SpecprivError(f"Cannot listen on {host}, port {port}: {error}") from error
+    # Accepted connections inherit this. Without it, each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if not transport.is_loopback(host):
+        if not token:
+            say(f"Warning: anyone who reaches this port is served. Set {transport.TOKEN_VARIABLE}.")
+        if not certificate:
+            say("Warning: this is plain HTTP. Pass --certificate, or put a TLS proxy in front.")
+    name = f"[{host}]" if ":" in host else host
+    say(f"Serving on http{'s' if certificate else ''}://{name}:{listener.getsockname()[1]}")
+    uvicorn.Server(config).run([listener])
+
+
+async def _body(request: Request) -> bytes:
+    body = b""
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise _refusal(413)
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise _refusal(413)
+    except (TimeoutError, ClientDisconnect):
+        raise _refusal(408) from None
+    return body
+
+
+def _refusal(status: int) -> HTTPException:
+    return HTTPException(status, _REFUSALS[status])

@@ -1,0 +1,81 @@
+"""Sends several steps at a time to the devices, with their batches or only their row numbers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from specpriv_jax.engine import compute, devices
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.settings.schema import RuntimeConfig
+
+Array = jax.Array
+# step(problem, state, batch, key, axis_name) -> (state, metrics)
+Step = Callable[..., tuple[Any, dict[str, Array]]]
+_RESIDENT_SHARE = 0.25  # of a device's memory
+
+
+class Dispatcher:
+    """`lead` is how many steps may be queued before the host must read a result.
+
+    Streamed batches take memory while they wait. Resident data lets a whole epoch be queued.
+    """
+
+    def __init__(
+        self, step: Step, problem: Any, feed: Feed, used: tuple[Any, ...], runtime: RuntimeConfig
+    ) -> None:
+        self._step, self._feed, self._used, self._runtime = step, feed, used, runtime
+        self._own = [i for i, d in enumerate(used) if d.process_index == jax.process_index()]
+        self._rows = np.unique(feed.rows) if self._is_resident() else None
+        data = None if self._rows is None else feed.take(self._rows)
+        self._fixed = devices.replicate((problem, data, np.uint32(feed.seed)), used)
+        self.lead = 1 if self._rows is None else -(-len(feed.rows) // feed.batch_size)
+
+    def __call__(self, state: Any, done: int, count: int) -> tuple[Any, dict[str, Array]]:
+        """Queues `count` steps. It donates `state`, and returns the next and each metric's sum."""
+        stride = self._runtime.steps_per_dispatch
+        rows = np.stack([self._feed.rows_at(done + min(i, count - 1)) for i in range(stride)])
+        rows = rows.reshape(stride, len(self._used), -1).swapaxes(0, 1)[self._own]
+        batches = self._feed.take(rows) if self._rows is None else self._rows.searchsorted(rows)
+        span = np.tile(np.array([done, count], np.int32), (len(rows), 1))
+        # A GPU reads a variable count back at every step. On a CPU it saves a second compilation.
+        advance = _compile(self._step, self._used, None if compute.on_cpu() else count)
+        with compute.precision(self._runtime.precision):
+            return advance(self._fixed, state, batches, span)
+
+    def _is_resident(self) -> bool:
+        if self._runtime.resident != "auto":
+            return self._runtime.resident == "always"
+        if compute.on_cpu() or len(self._own) < len(self._used):
+            return False
+        size = len(self._feed.rows) * sum(
+            column[:1].nbytes for column in self._feed.columns.values()
+        )
+        return size <= _RESIDENT_SHARE * (self._used[0].memory_stats() or {}).get("bytes_limit", 0)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(step: Step, used: tuple[Any, ...], count: int | None) -> Callable:
+    def advance(fixed: Any, state: Any, batches: Any, span: Array) -> Any:
+        problem, data, seed = fixed
+
+        @jax.jit  # so that finding the metrics' shapes and running share one trace
+        def take_step(state: Any, index: Array) -> Any:
+            key = jax.random.fold_in(jax.random.key(seed), span[0] + index)
+            batch = jax.tree.map(lambda column: column[index], batches)
+            if data is not None:
+                batch = {name: column[batch] for name, column in data.items()}
+            return step(problem, state, batch, key, devices.AXIS)
+
+        def body(index: Array, carry: Any) -> Any:
+            state, metrics = take_step(carry[0], jnp.int32(index))
+            return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+        shapes = take_step.eval_shape(state, jnp.int32(0))[1]
+        zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+        return jax.lax.fori_loop(0, count or span[1], body, (state, zeros))
+
+    return jax.pmap(advance, devices.AXIS, devices=used, donate_argnums=1)

@@ -1,0 +1,66 @@
+"""Several processes that train one run. The first, the leader, alone writes and reports."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from specpriv_jax import console
+from specpriv_jax.client.transport import is_loopback
+from specpriv_jax.errors import SpecprivError
+
+_MESSAGE_BYTES = 16384
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Connects to the others. What is not given comes from Slurm, Open MPI or the TPU runtime."""
+    options: dict[str, Any] = {}
+    if None not in (coordinator, processes, process_id):
+        options["cluster_detection_method"] = "deactivate"
+    if processes is not None and (process_id or 0) >= processes:
+        raise SpecprivError(f"--process-id must be below --processes ({processes}).")
+    if coordinator is not None:
+        host, _, port = coordinator.rpartition(":")
+        if not (host and port.isdigit()):
+            raise SpecprivError(f"--coordinator must be HOST:PORT, not '{coordinator}'.")
+        if is_loopback(host):  # JAX would otherwise listen on every interface
+            options["coordinator_bind_address"] = coordinator
+    try:
+        jax.distributed.initialize(coordinator, processes, process_id, **options)
+    except (RuntimeError, ValueError) as error:
+        raise SpecprivError(
+            f"Cannot join the other processes ({error}). Outside Slurm, Open MPI and TPU pods, "
+            "pass --coordinator, --processes and --process-id."
+        ) from error
+    if not leading():
+        console.silence()
+    decide(lambda: None)  # the first exchange has a short deadline, so it comes before slow work
+
+
+def leading() -> bool:
+    return jax.process_index() == 0
+
+
+def from_leader(tree: Any) -> Any:
+    """The leader's arrays, in every process."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def decide(work: Callable[[], Any]) -> Any:
+    """Only the leader does `work`. Every process waits for it, and gets its JSON value or error."""
+    if jax.process_count() == 1:
+        return work()
+    outcome: dict[str, Any] = {}
+    if leading():
+        try:
+            outcome["value"] = work()
+        except (SpecprivError, OSError) as error:
+            outcome["error"] = str(error)[: _MESSAGE_BYTES // 16]
+    message = np.frombuffer(json.dumps(outcome).encode().ljust(_MESSAGE_BYTES), np.uint8)
+    outcome = json.loads(np.asarray(from_leader(message), np.uint8).tobytes())
+    if "error" in outcome:
+        raise SpecprivError(outcome["error"])
+    return outcome["value"]

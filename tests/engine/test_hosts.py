@@ -1,0 +1,60 @@
+"""Two processes on loopback train one run."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import yaml
+from support import TINY, assert_trees_close, phase_hashes
+
+import specpriv_jax
+from specpriv_jax.engine.journal import read_metrics
+
+
+def start_pair(folder):
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(TINY))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    program = [sys.executable, "-m", "specpriv_jax", "train", folder / "tiny.yaml"]
+    program += ["--out", folder / "run", "--set", "runtime.checkpoint_seconds=0"]
+    program += ["--coordinator", f"127.0.0.1:{port}", "--processes", "2", "--process-id"]
+    direct = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    return [
+        subprocess.Popen([*program, rank], env=direct, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+
+
+def stop(processes):
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def test_two_processes_match_one_and_resume_after_one_is_killed(trained, tmp_path):
+    run, pair = tmp_path / "run", start_pair(tmp_path)
+    try:
+        while not (run / "autoencoder/checkpoints/40").exists():
+            assert all(process.poll() is None for process in pair)
+            time.sleep(0.002)
+        stop(pair[1:])
+        time.sleep(1)  # the leader, alone, must get no further
+        assert phase_hashes(run) == {"autoencoder": None}
+    finally:
+        stop(pair[:1])
+        pair[1].kill()
+    last = max(int(p.name) for p in run.glob("autoencoder/checkpoints/*") if p.name.isdigit())
+
+    pair = start_pair(tmp_path)
+    try:
+        leader, follower = (process.communicate(timeout=300)[1] for process in pair)
+    finally:
+        for process in pair:
+            process.kill()
+    assert [process.returncode for process in pair] == [0, 0], leader + follower
+    assert f"resuming from step {last}" in leader and "2 x cpu in 2 processes" in leader
+    assert "autoencoder" not in follower and "Finished" not in follower
+    assert_trees_close(*(read_metrics(r / "autoencoder") for r in (run, trained)), rtol=1e-2)
+    assert_trees_close(*(specpriv_jax.load(r).params for r in (run, trained)), atol=2e-2)
