@@ -8,25 +8,21 @@ The first run supplies the data, the task models and every setting that a varian
 import argparse
 import dataclasses
 import json
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import specpriv_jax
-from specpriv_jax.data import cache
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.schema import AutoencoderConfig
-from specpriv_jax.store import data as run_data
 from specpriv_jax.store.layout import RunFolder
 from specpriv_jax.store.models import Models
 from specpriv_jax.training.context import Context
-from specpriv_jax.training.stages import run_phase
 
 TASK = "Male"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -39,30 +35,30 @@ _TIMED_STEPS = 10
 
 
 def context_of(run: Path, task: str) -> Context:
-    models = Models(RunFolder.existing(run), task)
-    dataset = cache.read(run_data.locate(models.run, models.config.data))
-    return Context(models, dataset, models.run.splits())
+    return Context.open(Models(RunFolder.existing(run), task))
 
 
-def seconds_per_step(base: Context, changes: dict[str, Any]) -> float:
+def short_run(base: Context, changes: dict[str, Any]) -> Callable[[], Any]:
     config = parse(AutoencoderConfig, merge(to_plain(base.config.autoencoder), changes))
     model = dataclasses.replace(base.stack.autoencoder, config=config)
     rows, statistics = base.splits.train, base.stack.autoencoder_params["front_end"]
     problem = autoencoder.Problem(model, statistics, len(rows), _TIMED_STEPS)
     feed = Feed({"images": base.dataset.images}, rows, config.batch_size, 0)
-    run_phase(autoencoder, problem, feed, Loop())  # compiles
-    started = time.perf_counter()
-    run_phase(autoencoder, problem, feed, Loop())
-    return (time.perf_counter() - started) / _TIMED_STEPS
+    state = initialise(autoencoder.init, problem, 0)
+    return lambda: Loop().run(autoencoder.step, problem, state, feed, _TIMED_STEPS)
 
 
-def measure(source: Path, out: Path, changes: dict[str, Any], seconds: float) -> dict[str, Any]:
+def steps_within(base: Context, seconds: float) -> list[int]:
+    """For each variant. They take turns, and the first round, which compiles, is the slowest."""
+    runs = [short_run(base, changes) for changes in VARIANTS.values()]
+    times = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(3)], axis=0)
+    return [round(seconds * _TIMED_STEPS / taken) for taken in times.tolist()]
+
+
+def measure(source: Path, out: Path, changes: dict[str, Any], steps: int) -> dict[str, Any]:
     base = context_of(source, TASK)
-    timed = out.with_suffix(".steps")  # kept, so that a resumed variant has the same schedule
-    if not timed.exists():
-        timed.write_text(str(round(seconds / seconds_per_step(base, changes))))
     overrides = {
-        "autoencoder": {**changes, "max_steps": int(timed.read_text()), "epochs": 1000},
+        "autoencoder": {**changes, "max_steps": steps, "epochs": 1000},
         "releases": dict.fromkeys(base.config.releases)
         | {"indicator": {"count": 16, "carrier": "fitted"}},
         "default_release": "indicator",
@@ -76,7 +72,7 @@ def measure(source: Path, out: Path, changes: dict[str, Any], seconds: float) ->
     originals = base.dataset.images[variant.validation.rows[:512]] / 255
     error = np.mean((variant.stack.decode(variant.validation.mean[:512]) - originals) ** 2)  # type: ignore[arg-type]
     return {
-        "steps": int(timed.read_text()),
+        "steps": steps,
         "psnr": float(-10 * np.log10(error)),
         "all_dimensions": whole,
         "sixteen_dimensions": {TASK: results["validation_balanced_accuracy"]},
@@ -91,10 +87,16 @@ def main() -> None:
     arguments = parser.parse_args()
     devices.configure_process()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    variants = {
-        name: measure(arguments.source, arguments.out / f"variant-{i}", changes, arguments.seconds)
-        for i, (name, changes) in enumerate(VARIANTS.items())
-    }
+    timed = arguments.out / "steps.json"  # kept, so that a resumed variant has the same schedule
+    if not timed.exists():
+        base = context_of(arguments.source, TASK)
+        timed.write_text(json.dumps(steps_within(base, arguments.seconds)))
+    variants = {}
+    for index, (name, steps) in enumerate(
+        zip(VARIANTS, json.loads(timed.read_text()), strict=True)
+    ):
+        out = arguments.out / f"variant-{index}"
+        variants[name] = measure(arguments.source, out, VARIANTS[name], steps)
     report = {"seconds": arguments.seconds, "variants": variants}
     (arguments.out / "ablation.json").write_text(json.dumps(report, indent=1))
 

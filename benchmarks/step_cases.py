@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
@@ -60,7 +60,7 @@ def images(count: int) -> np.ndarray:
 
 
 def _case(phase: Any, problem: Any, columns: dict[str, np.ndarray], loop: Loop) -> Case:
-    state = jax.jit(phase.init)(problem, jax.random.key(0))
+    state = initialise(phase.init, problem, 0)
     feed = Feed(columns, np.arange(len(columns["images"])), BATCH, seed=0)
     steps = problem.steps
     return Case(problem, state, steps, lambda: loop.run(phase.step, problem, state, feed, steps))

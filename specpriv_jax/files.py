@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ def cache_dir() -> Path:
 def write_bytes(path: Path, content: bytes) -> None:
     """Replaces `path` atomically, so a killed process leaves the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     with scratch.open("wb") as file:
         file.write(content)
         file.flush()

@@ -85,6 +85,9 @@ class Auditor:
         known = {name: value for name, value in described.items() if value is not None}
         return {**result, "figures": known | result["figures"]}
 
+    def has_measured(self, method: Method) -> bool:
+        return self.memo.has("method", [method.key, False])
+
     def excess(self, uploads: np.ndarray, kinds: tuple[str, ...]) -> Figures:
         """A cheaper summary of leakage, for a curve. No `kinds` means a table."""
         if not self.measurable or self.floor_aucs is None:

@@ -15,6 +15,7 @@ from specpriv_jax.auditing.memo import Memo
 from specpriv_jax.auditing.picture_attacks import PictureAttacks
 from specpriv_jax.auditing.subject import Method, Subject
 from specpriv_jax.console import say
+from specpriv_jax.engine import devices
 from specpriv_jax.files import write_bytes, write_json
 from specpriv_jax.release.indicator import IndicatorPolicy
 from specpriv_jax.settings.parse import merge
@@ -72,6 +73,7 @@ class Evaluation:
         names = sorted(self.methods.releases, key=lambda name: name != config.default_release)
         releases = [self.methods.release(self.methods.releases[name]) for name in names]
         own = [*self.references(), self.methods.reconstruction(), *releases]
+        self._prepare(own)
         results = self._measure(own)
         report = outline(self.auditor, {name: found["figures"] for name, found in results.items()})
         indicator, histories = self._indicator()
@@ -83,7 +85,10 @@ class Evaluation:
             "releases": names,
             "private": self.auditor.private,
             "indicator": indicator,
-            "curves": self._curves(),
+            "curves": {
+                "dimensions": curves.by_dimensions(self.auditor, self.methods),
+                **self._caps(),
+            },
             "training_seconds": self._seconds(),
         }
         if config.task_model.imported:
@@ -101,6 +106,15 @@ class Evaluation:
             (folder / "overview.png").unlink(missing_ok=True)
         say(f"Report: {folder / 'report.html'}")
         return report
+
+    def _prepare(self, own: list[Method]) -> None:
+        """Does the quick parts side by side. The report then finds them in the memo."""
+        if all(map(self.auditor.has_measured, own)):
+            return
+        _ = self.auditor.basis, self.auditor.floor_aucs, self.context.validation  # they share these
+        _ = self.methods.sample
+        jobs = [functools.partial(self.auditor.measure, method) for method in own]
+        devices.side_by_side([*jobs, self._caps])
 
     def _measure(self, own: list[Method]) -> dict[str, Any]:
         carriers = sorted((m for m in own if m.carrier), key=lambda m: m.name != "indicator")
@@ -124,16 +138,15 @@ class Evaluation:
         repeated = memo("stability", key, lambda: stability.retrain(self.context))
         return figures | {"stability": repeated["figures"]}, repeated["histories"]
 
-    def _curves(self) -> dict[str, Any]:
-        found = {"dimensions": curves.by_dimensions(self.auditor, self.methods)}
+    def _caps(self) -> dict[str, Any]:
         tuned = [r for r in self.methods.releases.values() if r.config.kind == "tuned"]
         if release := min(tuned, key=lambda r: len(r.config.hide), default=None):
             key = self.context.models.folder.tuning(release.config.hide).hash
             compute = functools.partial(
                 curves.by_bits_and_epsilon, self.auditor, self.methods, release
             )
-            found |= self.auditor.memo("caps", key, compute)
-        return found
+            return self.auditor.memo("caps", key, compute)
+        return {}
 
     def _seconds(self) -> dict[str, float]:
         models = self.context.models

@@ -12,7 +12,7 @@ from specpriv_jax.auditing.subject import Subject
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.settings.schema import OptimizerConfig
@@ -54,12 +54,14 @@ def invert(subject: Subject, basis: PixelBasis, uploads: np.ndarray) -> np.ndarr
     train, check = subject.parts.train, subject.parts.validation
     features = standardise(uploads, train)
     linear = features @ np.linalg.lstsq(features[train], basis.scores[train], rcond=1e-4)[0]
+    if (np.count_nonzero(uploads, axis=1) == 1).all() and np.isin(uploads, (0, 1)).all():
+        return linear  # no network can beat the means
     residual = basis.scores - linear
     scale, features = residual[train].std() + 1e-9, pad_columns(features)
     steps = min(_MOST_STEPS, -(-_MOST_EPOCHS * train.stop // _BATCH))
     problem = Problem(Mlp((256, 256), residual.shape[1]), steps)
     feed = Feed({"inputs": features, "targets": residual / scale}, subject.places(train), _BATCH, 0)
-    state = jax.jit(init)(problem, jax.random.key(0), features[:1])
+    state = initialise(init, problem, 0, features[:1])
     params = Loop().run(step, problem, state, feed, steps).params
     guesses = (linear, linear + scale * map_rows(_predict, (problem, params), features))
     return min(guesses, key=lambda guess: ((guess - basis.scores)[check] ** 2).sum())

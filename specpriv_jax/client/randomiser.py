@@ -1,10 +1,12 @@
 """Randomised response on an index: local differential privacy for the whole image."""
 
+import functools
 import math
 import random
 from fractions import Fraction
 
 
+@functools.lru_cache
 def keep_probability(count: int, epsilon: float) -> Fraction:
     """The chance to send the true index rather than a uniform draw from all `count`.
 

@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,11 +12,14 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from specpriv_jax.engine import compute
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir
 
 Array = jax.Array
 AXIS = "devices"
+_MOST_JOBS = 4  # each holds its own working copy of the data
+_thread = threading.local()
 
 
 def configure_process() -> None:
@@ -37,10 +43,32 @@ def describe() -> str:
     return f"{len(devices)} x {devices[0].device_kind} {names}"
 
 
+def local() -> list[Any]:
+    """This process's devices, or inside `side_by_side` this job's one."""
+    return getattr(_thread, "devices", None) or jax.local_devices()
+
+
+def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+    """The results of independent jobs, each run on one device.
+
+    Small networks gain little from sharing a batch, and one job can compile while another runs.
+    """
+    # A CPU's devices share its cores anyway, and on the same one the jobs share compiled code.
+    free = [local()[0] if compute.on_cpu() else device for device in local()]
+
+    def claim() -> None:
+        _thread.devices = [free.pop()]
+
+    pool = ThreadPoolExecutor(min(len(free), _MOST_JOBS), initializer=claim)
+    try:
+        return list(pool.map(lambda job: job(), jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def for_batch(batch_size: int, shared: bool = False) -> tuple[Any, ...]:
     """As many devices as divide the batch evenly: this process's, or if `shared` every one's."""
-    processes = range(jax.process_count()) if shared else [jax.process_index()]
-    groups = [jax.local_devices(process) for process in processes]
+    groups = [jax.local_devices(p) for p in range(jax.process_count())] if shared else [local()]
     if batch_size % len(groups):
         raise SpecprivError(
             f"A batch_size of {batch_size} does not divide over {len(groups)} processes."

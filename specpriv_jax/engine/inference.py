@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from specpriv_jax.engine import compute
+from specpriv_jax.engine import compute, devices
 from specpriv_jax.engine.devices import AXIS
 
 _CPU_SLICES, _ACCELERATOR_SLICES = (4, 32), (1, 256)  # how many a device takes, and their size
@@ -22,7 +22,7 @@ def map_rows(
     Pass a module-level function, so that its compilation is reused.
     """
     rows = np.arange(len(jax.tree.leaves(inputs)[0])) if rows is None else rows
-    mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
+    mesh = Mesh(np.array(devices.local()), (AXIS,))
     slices, length = _CPU_SLICES if compute.on_cpu() else _ACCELERATOR_SLICES
     size = mesh.size * slices * length
     fixed = jax.device_put(fixed, NamedSharding(mesh, PartitionSpec()))

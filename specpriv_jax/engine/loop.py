@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.journal import Journal
 from specpriv_jax.settings.schema import RuntimeConfig
+
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_LIGHT_VALUES = 10_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Loop:
         if done >= steps:
             return state
         used = devices.for_batch(feed.batch_size, self.shared)
-        if self.folder and len(used) < jax.local_device_count():
+        if self.folder and len(used) < len(devices.local()):
             say(f"{self.name}: a batch of {feed.batch_size} divides over only {len(used)} devices.")
         dispatcher = Dispatcher(step, problem, feed, used, self.runtime)
         state, saved_at, earlier = devices.replicate(state, used), time.monotonic(), list[Any]()
@@ -69,6 +73,14 @@ class Loop:
 
         done = hosts.decide(read)
         return done, hosts.from_leader(state)
+
+
+def initialise(init: Callable[..., Any], problem: Any, seed: int, *extras: Any) -> Any:
+    """A phase's first state. Unless `extras` bring real work, its code is left unoptimised:
+    optimising the random draws takes far longer than running them once."""
+    light = sum(np.size(x) for x in jax.tree.leaves(extras)) < _LIGHT_VALUES
+    compiled = jax.jit(init, compiler_options=_UNOPTIMISED if light else None)
+    return compiled(problem, jax.random.key(seed), *extras)
 
 
 def _record(journal: Journal, bar: Any, dispatches: list[tuple[int, int, Any]]) -> None:

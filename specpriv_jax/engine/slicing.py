@@ -12,6 +12,7 @@ from specpriv_jax.engine import compute
 
 Array = jax.Array
 Loss = Callable[[Any, Any, Any], Array]
+LossWith = Callable[[Any, Any, Any], tuple[Array, Any]]
 _SLICE_PIXELS = 16 * 64 * 64
 
 
@@ -26,12 +27,26 @@ def sliced_mean(loss: Loss, inputs: Any, batch: Any, size: int | None, codes: An
     starts. Gradients reach `inputs` (shared by all examples) and `codes` (a row for each), and
     neither `batch` nor anything that `loss` closes over.
     """
+    return sliced_mean_with(lambda *given: (loss(*given), None), inputs, batch, size, codes)[0]
+
+
+def sliced_mean_with(
+    loss: LossWith, inputs: Any, batch: Any, size: int | None, codes: Any = None
+) -> tuple[Array, Any]:
+    """The same for a `loss` that also returns extras with a row for each example, as constants."""
     rows = len(jax.tree.leaves(batch)[0])
     size = dividing(size or rows, rows)
     if size == rows or not compute.on_cpu():
-        return loss(inputs, batch, codes).mean()
+        values, extras = loss(inputs, batch, codes)
+        return values.mean(), lax.stop_gradient(extras)
+
+    def summed(*given: Any) -> tuple[Array, Any]:
+        values, extras = loss(*given)
+        return values.sum(), extras
+
     batch, codes = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), (batch, codes))
-    return _sliced_sum(loss, inputs, batch, codes) / rows
+    total, extras = _sliced_sum(summed, inputs, batch, codes)
+    return total / rows, jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), extras)
 
 
 def dividing(most: int, rows: int) -> int:
@@ -40,24 +55,25 @@ def dividing(most: int, rows: int) -> int:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _sliced_sum(loss: Loss, inputs: Any, batch: Any, codes: Any) -> Array:
-    return lax.map(lambda part: loss(inputs, *part).sum(), (batch, codes)).sum()
+def _sliced_sum(loss: LossWith, inputs: Any, batch: Any, codes: Any) -> tuple[Array, Any]:
+    values, extras = lax.map(lambda part: loss(inputs, *part), (batch, codes))
+    return values.sum(), extras
 
 
-def _forward(loss: Loss, inputs: Any, batch: Any, codes: Any) -> tuple[Array, Any]:
-    gradient = jax.value_and_grad(lambda *arguments: loss(*arguments).sum(), argnums=(0, 2))
+def _forward(loss: LossWith, inputs: Any, batch: Any, codes: Any) -> tuple[Any, Any]:
+    gradient = jax.value_and_grad(loss, argnums=(0, 2), has_aux=True)
 
     def accumulate(total: Any, part: Any) -> tuple[Any, Any]:
-        value, (by_inputs, by_codes) = gradient(inputs, *part)
-        return jax.tree.map(jnp.add, total, by_inputs), (value, by_codes)
+        outputs, (by_inputs, by_codes) = gradient(inputs, *part)
+        return jax.tree.map(jnp.add, total, by_inputs), (outputs, by_codes)
 
     zeros = jax.tree.map(jnp.zeros_like, inputs)
-    by_inputs, (values, by_codes) = lax.scan(accumulate, zeros, (batch, codes))
-    return values.sum(), (by_inputs, by_codes)
+    by_inputs, ((values, extras), by_codes) = lax.scan(accumulate, zeros, (batch, codes))
+    return (values.sum(), extras), (by_inputs, by_codes)
 
 
-def _backward(_: Loss, gradients: Any, g: Array) -> tuple[Any, None, Any]:
-    by_inputs, by_codes = jax.tree.map(lambda x: g * x, gradients)
+def _backward(_: LossWith, gradients: Any, g: tuple[Array, Any]) -> tuple[Any, None, Any]:
+    by_inputs, by_codes = jax.tree.map(lambda x: g[0] * x, gradients)
     return by_inputs, None, by_codes
 
 

@@ -20,6 +20,7 @@ from specpriv_jax.nets.patches import THIN, patch_conv
 
 Array = jax.Array
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
+_WIDE = 24  # channels
 _PATCH_VALUES = 2**20  # how many the cache holds beside everything else
 
 
@@ -98,9 +99,14 @@ def _in_slices(function: Callable[..., Array], w: Array, *arrays: Array) -> Arra
     return lax.map(lambda part: function(*part), parts)
 
 
+def _prefers_patches(w: Array, suits_shape: bool) -> bool:
+    """Between thin and wide, patches gain too little to repay their longer compilation."""
+    return w.shape[2] <= THIN or (suits_shape and w.shape[2] >= _WIDE)
+
+
 def _input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
     small = y.shape[1] * y.shape[2] <= 64
-    if not (w.shape[2] <= THIN or len(w) % stride or (small and stride == 1)):
+    if not _prefers_patches(w, len(w) % stride != 0 or (small and stride == 1)):
         return _sub_pixel(y, w, stride, pad, size)
 
     def pull(part: Array) -> Array:
@@ -112,7 +118,7 @@ def _input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[in
 
 def _kernel_gradient(x: Array, y: Array, w: Array, stride: int, pad: int) -> Array:
     def pull(x: Array, y: Array) -> Array:
-        if w.shape[2] > THIN and len(w) % 2 == 0:
+        if not _prefers_patches(w, len(w) % 2 == 1):
             return _exchanged(x, y, len(w), stride, pad)
         return jax.vjp(lambda w: patch_conv(x, w, stride, pad), w)[1](y)[0]
 

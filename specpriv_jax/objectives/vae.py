@@ -12,13 +12,13 @@ Array = jax.Array
 def bernoulli_error(logits: Array, images: Array) -> Array:
     """-log p(x|z), summed over pixels."""
     chex.assert_equal_shape([logits, images])
-    return (_softplus(logits) - logits * images).sum((1, 2, 3))
+    return _total(_softplus(logits) - logits * images)
 
 
 def pixel_error(pixels: Array, images: Array, noise_scale: float) -> Array:
     """sum (x' - x)^2 / (2 s^2)"""
     chex.assert_equal_shape([pixels, images])
-    return ((pixels - images) ** 2).sum((1, 2, 3)) / (2 * noise_scale**2)
+    return _total((pixels - images) ** 2) / (2 * noise_scale**2)
 
 
 def spectral_error(spectra: Array, gains: Array, noise_scale: float) -> Array:
@@ -80,6 +80,12 @@ def permute_dimensions(key: Array, z: Array) -> Array:
 def kl_weight(progress: Array, start: float, end: float, ramp: float) -> Array:
     """Moves linearly from `start` to `end` over the first `ramp` of training."""
     return end + (start - end) * jnp.clip(1 - progress / ramp, 0, 1) if ramp else jnp.float32(end)
+
+
+def _total(errors: Array) -> Array:
+    # XLA's CPU sum runs along the short channel axis, and would take most of a small model's step.
+    rows = errors.reshape(len(errors), -1)
+    return jnp.dot(rows, jnp.ones(rows.shape[1]), precision="highest")
 
 
 @jax.custom_jvp

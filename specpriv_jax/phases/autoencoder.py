@@ -10,7 +10,7 @@ from flax import struct
 
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
+from specpriv_jax.engine.slicing import slice_size, sliced_mean, sliced_mean_with
 from specpriv_jax.nets import principal, spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder, Params, orthogonal
 from specpriv_jax.nets.classifiers import Cnn
@@ -75,15 +75,18 @@ def step(
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
     """The VAE update, then FactorVAE's critic and the GAN where they are in use."""
+    config = problem.model.config
     noise_key, critic_key, augment_key = jax.random.split(key, 3)
-    images = augment(problem.model.config, batch["images"], augment_key, axis_name)
-    shape = (len(images), problem.model.config.latent)
+    images = augment(config, batch["images"], augment_key, axis_name)
+    shape = (len(images), config.latent)
     noise = devices.draw(jax.random.normal, noise_key, shape, axis_name)
 
     def loss(trainable: Params) -> tuple[Array, Any]:
+        if config.objective == "beta_vae" and not (config.rotation or problem.loss):
+            return _separable_objective(problem, state, trainable, images, noise)
         return _objective(problem, state, {**state.params, **trainable}, images, noise, axis_name)
 
-    optimizer = optimizers.build(problem.model.config, problem.steps)
+    optimizer = optimizers.build(config, problem.steps)
     trained = optimizers.State(_trainable(state.params), state.optimizer)
     trained, value, (z, metrics) = optimizers.descend(optimizer, trained, loss, axis_name)
     metrics = {"loss": value, **devices.mean(metrics, axis_name)}
@@ -155,12 +158,9 @@ def _objective(
         output = model.render({**state.params, **decoding}, codes)
         return _reconstruction_error(problem, output, part)
 
-    size = slice_size(model.size) if config.decoder == "conv" else None
     decoding = {name: params[name] for name in ("decoder", "rotation") if name in params}
-    error = sliced_mean(errors, decoding, images, size, z)
-    weight = vae.kl_weight(
-        state.step / problem.steps, config.kl_start, config.kl_end, config.kl_ramp
-    )
+    error = sliced_mean(errors, decoding, images, _slice_size(model), z)
+    weight = _kl_weight(problem, state)
     metrics = {"reconstruction": error, "kl": kl, "kl_weight": weight}
     if config.rotation:
         # Only the rotation learns from this term. The encoder could meet it by warping the code.
@@ -180,6 +180,34 @@ def _objective(
         penalty = config.beta - 1  # the KL term already holds it once
     metrics["total_correlation"] = correlation
     return error + weight * kl + penalty * correlation, (z, metrics)
+
+
+def _separable_objective(
+    problem: Problem, state: State, trainable: Params, images: Array, noise: Array
+) -> tuple[Array, tuple[Array, Metrics]]:
+    """No term of the beta-VAE's loss joins two examples, so the encoder can be sliced as well."""
+    model, weight = problem.model, _kl_weight(problem, state)
+
+    def losses(trainable: Params, part: tuple[Array, Array], _: None) -> tuple[Array, Any]:
+        params = {**state.params, **trainable}
+        mean, log_variance = model.encode(params, part[0])
+        z = mean + jnp.exp(log_variance / 2) * part[1]
+        error = _reconstruction_error(problem, model.render(params, z), part[0])
+        kl = vae.kl_by_dimension(mean, log_variance).sum(1)
+        return error + weight * model.config.beta * kl, (z, error, kl)
+
+    size = None if model.encoder else _slice_size(model)  # a researcher's own may join them
+    value, (z, error, kl) = sliced_mean_with(losses, trainable, (images, noise), size)
+    return value, (z, {"reconstruction": error.mean(), "kl": kl.mean(), "kl_weight": weight})
+
+
+def _slice_size(model: Autoencoder) -> int | None:
+    return slice_size(model.size) if model.config.decoder == "conv" else None
+
+
+def _kl_weight(problem: Problem, state: State) -> Array:
+    config, progress = problem.model.config, state.step / problem.steps
+    return vae.kl_weight(progress, config.kl_start, config.kl_end, config.kl_ramp)
 
 
 def _reconstruction_error(problem: Problem, output: Array, images: Array) -> Array:

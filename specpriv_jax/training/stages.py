@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from specpriv_jax import metrics
@@ -12,7 +11,7 @@ from specpriv_jax.data import targets
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.objectives import vae
@@ -26,7 +25,7 @@ _PRINCIPAL_VALUES = 320_000_000  # pixel values that the principal start holds i
 
 def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
     """Trains the module `phase` from its `init`, and returns its parameters."""
-    state = jax.jit(phase.init)(problem, jax.random.key(feed.seed ^ 1), *extras)
+    state = initialise(phase.init, problem, feed.seed ^ 1, *extras)
     return loop.run(phase.step, problem, state, feed, problem.steps).params
 
 

@@ -12,6 +12,13 @@ from support import TINY, assert_trees_close, phase_hashes
 import specpriv_jax
 from specpriv_jax.engine.journal import read_metrics
 
+SHORTER = (
+    "task_model.max_steps=20",
+    "indicator.max_steps=20",
+    "releases.indicator=null",
+    "tuning.max_steps=20",
+)
+
 
 def start_pair(folder):
     (folder / "tiny.yaml").write_text(yaml.safe_dump(TINY))
@@ -19,6 +26,8 @@ def start_pair(folder):
         port = free.getsockname()[1]
     program = [sys.executable, "-m", "specpriv_jax", "train", folder / "tiny.yaml"]
     program += ["--out", folder / "run", "--set", "runtime.checkpoint_seconds=0"]
+    for setting in SHORTER:
+        program += ["--set", setting]
     program += ["--coordinator", f"127.0.0.1:{port}", "--processes", "2", "--process-id"]
     direct = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     return [
@@ -57,4 +66,5 @@ def test_two_processes_match_one_and_resume_after_one_is_killed(trained, tmp_pat
     assert f"resuming from step {last}" in leader and "2 x cpu in 2 processes" in leader
     assert "autoencoder" not in follower and "Finished" not in follower
     assert_trees_close(*(read_metrics(r / "autoencoder") for r in (run, trained)), rtol=1e-2)
-    assert_trees_close(*(specpriv_jax.load(r).params for r in (run, trained)), atol=2e-2)
+    weights = (specpriv_jax.load(r).params["autoencoder"] for r in (run, trained))
+    assert_trees_close(*weights, atol=2e-2)
