@@ -1,6 +1,6 @@
 """Compares autoencoders for faces at equal training time, on validation data.
 
-    python benchmarks/ablation.py RUNS/celeba RUNS/ablation [--seconds 30]
+    python benchmarks/ablation.py RUNS/celeba RUNS/ablation [--seconds 60]
 
 The first run supplies the data, the task models and every setting that a variant leaves alone.
 """
@@ -8,6 +8,8 @@ The first run supplies the data, the task models and every setting that a varian
 import argparse
 import dataclasses
 import json
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ import numpy as np
 import specpriv_jax
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.schema import AutoencoderConfig
@@ -83,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=60)
     arguments = parser.parse_args()
     devices.configure_process()
     arguments.out.mkdir(parents=True, exist_ok=True)

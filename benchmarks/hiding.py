@@ -10,9 +10,7 @@ import sys
 from pathlib import Path
 
 from specpriv_jax.auditing.evaluation import Evaluation
-from specpriv_jax.data import cache
 from specpriv_jax.engine import devices
-from specpriv_jax.store.data import locate
 from specpriv_jax.store.layout import RunFolder
 from specpriv_jax.store.models import Models
 from specpriv_jax.training.context import Context
@@ -20,9 +18,7 @@ from specpriv_jax.training.context import Context
 
 def main(run: Path) -> None:
     devices.configure_process()
-    models = Models(RunFolder.existing(run), "Young")
-    dataset = cache.read(locate(models.run, models.config.data))
-    evaluation = Evaluation(Context(models, dataset, models.run.splits()))
+    evaluation = Evaluation(Context.open(Models(RunFolder.existing(run), "Young")))
     tuned = evaluation.methods.release(evaluation.methods.releases["tuned"])
     floor = evaluation.references()[1]  # its accuracy is that of the task model on raw images
     methods = {m.name: evaluation.auditor.measure(m)["figures"] for m in (floor, tuned)}

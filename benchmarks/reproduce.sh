@@ -84,7 +84,9 @@ hide() {
   done
 }
 
-if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide; fi
+ablation() { python "$here/ablation.py" "$runs/celeba" "$runs/ablation"; }
+
+if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide ablation; fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do
   IFS=: read -r name item <<<"$part"

@@ -25,7 +25,8 @@ Rows = Iterator[Iterable[Any]]  # the first is the heading
 
 
 def collect(runs: Path) -> None:
-    found = {}
+    found = {"ablation": runs / "ablation" / "ablation.json"}
+    found |= {path.parent.name: path for path in runs.glob("young-*/hiding.json")}
     for task in runs.glob("*/tasks/*"):
         found[f"{task.parents[1].name}.{task.name}"] = task / "report.json"
     REPORTS.mkdir(exist_ok=True)
@@ -195,11 +196,37 @@ def lambdas() -> Rows:
         yield name.removeprefix("printed-").replace(".", ", "), len(calibrated["beta"]), *counts
 
 
+def hiding() -> Rows:
+    yield (
+        *("Split", "Young: raw", "Young: hidden", "Share kept above 0.5", "Male AUC: label_only"),
+        *("Male AUC: hidden", "With the true label", "True label alone"),
+    )
+    rows = []
+    for name in names("young-*"):
+        methods = load(name)["methods"]
+        raw, hidden = (methods[m]["balanced_accuracy"] for m in ("label_only", "tuned"))
+        floor, leak = (methods[m]["leakage"]["Male"] for m in ("label_only", "tuned"))
+        known = leak["with_true_label"]
+        aucs = (floor["auc"], leak["auc"], known["auc"], known["label_alone_auc"])
+        rows.append((raw, hidden, (hidden - 0.5) / (raw - 0.5), *aucs))
+        yield re.split(r"[-.]", name)[1], *rows[-1]
+    yield "mean", *np.mean(rows, axis=0)
+
+
+def ablation() -> Rows:
+    variants = load("ablation")["variants"]
+    tasks = list(next(iter(variants.values()))["all_dimensions"])
+    yield "Variant", "Steps", "PSNR (dB)", *(f"{task}, all 96" for task in tasks), "Male, 16 kept"
+    for name, found in variants.items():
+        scores = (*found["all_dimensions"].values(), found["sixteen_dimensions"]["Male"])
+        yield name, found["steps"], f"{found['psnr']:.1f}", *scores
+
+
 TABLES: dict[str, Callable[[], Rows]] = {
     "table_1_eyeglasses": lambda: table_1("Eyeglasses"),
     "table_1_male": lambda: table_1("Male"),
     **{f.__name__: f for f in (sprites, mnist, mnist_curve, faces, caps, table_2, table_3)},
-    **{f.__name__: f for f in (objectives, lambdas)},
+    **{f.__name__: f for f in (objectives, lambdas, hiding, ablation)},
 }
 
 

@@ -114,10 +114,11 @@ def measure(precision: str, steps: int, rounds: int) -> dict[str, Any]:
     twins = reference_twins(reference, data, precision) if has_torch else {}
     times = race({"jax": reference, **twins}, rounds)
     ours, rate = times.pop("jax"), matmul_gflops()
-    # No image is drawn twice, so the phase gains nothing from encoding each only once.
-    phase = cases.indicator_phase(reference, data, 2 * steps, loop)
-    twins = indicator_twins(phase, data, precision) if has_torch else {}
-    marking = race({"jax": phase, **twins}, rounds)
+    # The paper trains the Indicator for 20 epochs.
+    few = data[: cases.BATCH * max(steps // 5, 1)]
+    phase = cases.indicator_phase(reference, few, 20 * len(few) // 64, loop)
+    twins = indicator_twins(phase, few, precision) if has_torch else {}
+    marking = race({"jax": phase, **twins}, min(rounds, 2))
     full = cases.vae(cases.FULL, data, steps, loop)
     resnet = cases.classifier(cases.RESNET, data, max(steps // 5, 1), loop)
     return {

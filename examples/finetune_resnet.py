@@ -23,7 +23,7 @@ def batch_of(folder: Path, rows: list[dict[str, str]], task: str) -> tuple[torch
     photos = [
         ImageOps.fit(Image.open(folder / r["file"]).convert("RGB"), (SIZE,) * 2) for r in rows
     ]
-    images = torch.from_numpy(np.stack(photos)).permute(0, 3, 1, 2) / 255
+    images = torch.from_numpy(np.array(photos)).permute(0, 3, 1, 2) / 255
     return (images - MEAN) / STD, torch.tensor([int(row[task] == "1") for row in rows])
 
 

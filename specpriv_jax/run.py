@@ -118,11 +118,8 @@ def models_of(run: str | Path | Run, task: str | None, *code: Any) -> Models:
     """`code` is the encoder, decoder and task function. A loaded run brings its own."""
     if isinstance(run, Run):
         loaded = run._models
-        run, task, code = (
-            run.path,
-            task or run.task,
-            (loaded.encoder, loaded.decoder, loaded.task_model),
-        )
+        run, task = loaded.run.path, task or loaded.task
+        code = loaded.encoder, loaded.decoder, loaded.task_model
     folder = RunFolder.existing(run)
     return Models(folder, folder.choose_task(task), *code)
 

@@ -58,6 +58,8 @@ def _predict(options: argparse.Namespace) -> None:
         if options.json:
             print(json.dumps({"file": str(file), **answer}), flush=True)
         else:
-            print(f"{file}\t{answer['label']}\t{max(answer['scores']):.3f}", flush=True)
+            line = f"{file}\t{answer['label']}\t{max(answer['scores']):.3f}"
+            encoding = sys.stdout.encoding or "utf-8"  # a file's name need not fit it
+            print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     if failures:
         raise SpecprivError(f"{failures} of {len(files)} files could not be read.")

@@ -1,7 +1,6 @@
 """A user's own photos: listed in labels.csv, in a folder for each class, or without labels."""
 
 import collections
-import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -104,7 +103,7 @@ def _finder(root: Path, files: Sequence[Path]) -> Callable[[str], list[Path]]:
     exact = {file.relative_to(root).as_posix(): file for file in files}
     loose = collections.defaultdict(list)
     for name, file in exact.items():
-        parts = _folded(name).split("/")
+        parts = table.folded(name).split("/")
         for tail in ("/".join(parts[start:]) for start in range(len(parts))):
             loose[tail].append(file)
             loose[tail.rpartition(".")[0]].append(file)
@@ -114,13 +113,9 @@ def _finder(root: Path, files: Sequence[Path]) -> Callable[[str], list[Path]]:
         if path.is_absolute() and (real := Path(path).parent.resolve()).is_relative_to(root):
             path = PurePosixPath(real.relative_to(root).as_posix(), path.name)
         name = str(path).removeprefix(f"{root.name}/") if str(path) not in exact else str(path)
-        return [exact[name]] if name in exact else loose.get(_folded(name), [])
+        return [exact[name]] if name in exact else loose.get(table.folded(name), [])
 
     return look_up
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _splits(path: Path, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -56,10 +57,16 @@ def heading_key(name: str) -> str:
     return "filename" if key == "file_name" else key
 
 
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def canonical(cell: str) -> str:
     """One spelling for a value: no letter case, and whole numbers without sign or decimals."""
-    text = " ".join(cell.casefold().replace("\N{MINUS SIGN}", "-").split())
-    whole = re.fullmatch(r"([+-]?\d{1,18})(?:[.,]0{1,2})?", text)
+    text = " ".join(folded(cell).replace("\N{MINUS SIGN}", "-").split())
+    whole = re.fullmatch(r"([+-]?\d{1,18})(?:\.0+|,00?)?", text)
+    if not whole and re.fullmatch(r"[+-]?\d(\.\d+)?e\+?0\d", text) and float(text).is_integer():
+        return str(int(float(text)))  # as numpy.savetxt writes labels
     return str(int(whole[1])) if whole else text
 
 

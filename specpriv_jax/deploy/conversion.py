@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.deploy import fourier
@@ -55,7 +54,7 @@ def _walk(builder: Builder, traced: Any, inputs: list[Any]) -> list[Any]:
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
     def read(var: Any) -> Any:
-        return np.asarray(var.val, var.aval.dtype) if isinstance(var, core.Literal) else values[var]
+        return np.asarray(var.val, var.aval.dtype) if hasattr(var, "val") else values[var]
 
     for equation in jaxpr.eqns:
         outputs = _convert(builder, equation, [read(var) for var in equation.invars])

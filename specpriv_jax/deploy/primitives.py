@@ -1,6 +1,5 @@
 """JAX's real-valued primitives as ONNX nodes. A rule takes a builder, an equation and inputs."""
 
-import functools
 import itertools
 import math
 import string
@@ -136,7 +135,7 @@ def _gather(b: Builder, equation: Any, x: Value, indices: Value) -> Value:
     sizes = tuple(1 if axis in picked else size for axis, size in enumerate(shape))
     if equation.params["slice_sizes"] != sizes or numbers.operand_batching_dims:
         raise NotImplementedError
-    y = b("GatherND", b.transpose(x, picked + whole), b.cast(indices, np.int64))
+    y: Value = b("GatherND", b.transpose(x, picked + whole), b.cast(indices, np.int64))
     kept = [size for axis, size in enumerate(sizes) if axis not in numbers.collapsed_slice_dims]
     y = b.reshape(y, [*shape_of(equation, 1)[:-1], *kept])
     rest = [axis for axis in range(len(_result_shape(equation))) if axis not in numbers.offset_dims]
@@ -159,7 +158,9 @@ def _reduce(operator: str) -> Rule:
 
 def _power(b: Builder, equation: Any, x: Value) -> Value:
     exponent = equation.params["y"]
-    y = functools.reduce(lambda y, _: b("Mul", y, x), range(abs(exponent)), _one(equation))
+    y: Value = _one(equation)
+    for _ in range(abs(exponent)):
+        y = b("Mul", y, x)
     return b("Reciprocal", y) if exponent < 0 else y
 
 

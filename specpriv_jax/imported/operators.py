@@ -36,16 +36,20 @@ def _batch_norm(
     return x * _per_channel(gain, x) + _per_channel(bias - mean * gain, x)
 
 
+def _standardised(x: Array, first_axis: int, epsilon: float) -> Array:
+    axes = tuple(range(first_axis, x.ndim))
+    return (x - x.mean(axes, keepdims=True)) * jax.lax.rsqrt(x.var(axes, keepdims=True) + epsilon)
+
+
 def _instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
-    y = jax.nn.standardize(x, tuple(range(2, x.ndim)), epsilon=epsilon, algorithm="stable")
+    y = _standardised(x, 2, epsilon)
     return y * _per_channel(scale, x) + _per_channel(bias, x)
 
 
 def _layer_norm(
     x: Array, scale: Array, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, **_: Any
 ) -> Array:
-    axes = tuple(range(axis % x.ndim, x.ndim))
-    y = jax.nn.standardize(x, axes, epsilon=epsilon, algorithm="stable") * scale
+    y = _standardised(x, axis % x.ndim, epsilon) * scale
     return y if bias is None else y + bias
 
 
@@ -75,8 +79,7 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     axes = range(count) if axes is None else _ints(axes)
     steps = [1] * count if steps is None else _ints(steps)
     for axis, start, end, step in zip(axes, _ints(starts), _ints(ends), steps, strict=True):
-        bound = x.shape[axis] + 1
-        index[axis] = slice(*np.clip([start, end], -bound, bound).tolist(), step)
+        index[axis] = slice(start, end, step)
     return x[tuple(index)]
 
 

@@ -58,7 +58,7 @@ class Context:
         if label := self.source.labels.get(models.task):
             places = np.array(models.folder.task_model.results["label_classes"])
             values = np.where(label.values == UNKNOWN, UNKNOWN, places[label.values])
-        labels = {**self.source.labels, models.task: Label(np.int32(values), models.classes)}
+        labels = {**self.source.labels, models.task: Label(values.astype(np.int32), models.classes)}
         annotations = dataclasses.replace(self.source.annotations, labels=labels)
         return dataclasses.replace(self.source, annotations=annotations)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,8 @@ def train(
         sizes = ", ".join(
             f"{len(rows):,} {part}" for part, rows in context.splits._asdict().items()
         )
-        say(f"Task {name}; images of shape {context.source.images.shape[1:]}: {sizes}.")
+        say(f"Task {name}, of classes {textwrap.shorten(', '.join(context.models.classes), 200)}.")
+        say(f"Images of shape {context.source.images.shape[1:]}: {sizes}.")
         say(f"Devices: {devices.describe()}")
         Runner(
             context, RuntimeConfig(**runtime), donor, custom, loss, selection, imported, arrays

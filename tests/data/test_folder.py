@@ -48,10 +48,13 @@ def test_tables_are_read_as_people_save_them(tmp_path, content):
     }
 
 
-@given(strategies.lists(strategies.integers(-3, 12) | strategies.none(), min_size=1))
-def test_numbers_keep_their_order_and_empty_cells_are_unknown(numbers):
+@given(
+    strategies.lists(strategies.integers(-3, 12) | strategies.none()),
+    strategies.sampled_from(["d", "+.1f", ".18e"]),
+)
+def test_numbers_keep_their_order_and_empty_cells_are_unknown(numbers, style):
     numbers = [*numbers, 2]
-    label = table.label_of(["" if number is None else f"{number:+.1f}" for number in numbers])
+    label = table.label_of(["" if number is None else format(number, style) for number in numbers])
     assert [None if v < 0 else int(label.classes[v]) for v in label.values] == numbers
     assert list(label.classes) == sorted(label.classes, key=int)
 
