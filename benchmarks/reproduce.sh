@@ -84,9 +84,23 @@ hide() {
   done
 }
 
+pool() {
+  for task in ${1:-Male Smiling}; do
+    specpriv train celeba --task "$task" --from "$runs/celeba" --out "$runs/pool-$task" "${untuned[@]}" \
+      --set "releases={psi_03: null, psi_05: null, psi_07: null, psi_10: null}" --set indicator.pool=1024
+  done
+}
+
+# The walk-through of docs/own-model.md makes folder-resnet.
+digits() {
+  python "$here/../examples/mnist_folder.py" "${source[mnist]}" "$runs/digits"
+  specpriv train folder --data "$runs/digits" --out "$runs/folder-digits"
+  specpriv evaluate "$runs/folder-digits"
+}
+
 ablation() { python "$here/ablation.py" "$runs/celeba" "$runs/ablation"; }
 
-if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide ablation; fi
+if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide ablation pool digits; fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do
   IFS=: read -r name item <<<"$part"

@@ -77,12 +77,14 @@ def classifier(config: schema.TaskModelConfig, data: np.ndarray, steps: int, loo
     return _case(task_model, problem, {"images": data, "labels": np.arange(len(data)) % 2}, loop)
 
 
-def indicator_phase(frozen: Case, data: np.ndarray, steps: int, loop: Loop) -> Case:
+def indicator_phase(
+    frozen: Case, data: np.ndarray, steps: int, pool: int | None, loop: Loop
+) -> Case:
     """The whole phase from images, encoding included."""
     judge = classifier(TASK_MODEL, data, 1, loop)
     stack = Stack(
         frozen.problem.model, judge.problem.model, frozen.state.params, judge.state.params
     )
-    problem = indicator.Problem(schema.IndicatorConfig(decay="constant"), stack, steps)
+    problem = indicator.Problem(schema.IndicatorConfig(decay="constant", pool=pool), stack, steps)
     state, rows = indicator.init(problem, jax.random.key(0)), np.arange(len(data))
     return Case(problem, state, steps, lambda: fit_indicator(problem, data, rows, 0, loop))

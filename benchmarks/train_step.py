@@ -114,11 +114,14 @@ def measure(precision: str, steps: int, rounds: int) -> dict[str, Any]:
     twins = reference_twins(reference, data, precision) if has_torch else {}
     times = race({"jax": reference, **twins}, rounds)
     ours, rate = times.pop("jax"), matmul_gflops()
-    # The paper trains the Indicator for 20 epochs.
+    # Twenty epochs, as in the paper. The cost of a step does not depend on the number of images.
     few = data[: cases.BATCH * max(steps // 5, 1)]
-    phase = cases.indicator_phase(reference, few, 20 * len(few) // 64, loop)
+    phase, pooled = (
+        cases.indicator_phase(reference, few, 20 * len(few) // 64, pool, loop)
+        for pool in (None, len(few))
+    )
     twins = indicator_twins(phase, few, precision) if has_torch else {}
-    marking = race({"jax": phase, **twins}, min(rounds, 2))
+    marking = race({"jax": phase, "pooled": pooled, **twins}, min(rounds, 2))
     full = cases.vae(cases.FULL, data, steps, loop)
     resnet = cases.classifier(cases.RESNET, data, max(steps // 5, 1), loop)
     return {
@@ -132,6 +135,7 @@ def measure(precision: str, steps: int, rounds: int) -> dict[str, Any]:
         "compile_seconds": first - second,
         "peak_memory_mb": peak / 1e6,
         "indicator_ms": marking.pop("jax"),
+        "indicator_pooled_ms": marking.pop("pooled"),
         "indicator_torch_ms": marking,
         **race({"tcvae_gan_ms": full, "resnet18_ms": resnet}, min(rounds, 2)),
     }

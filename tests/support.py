@@ -7,7 +7,6 @@ import threading
 
 import jax
 import numpy as np
-import uvicorn
 
 from specpriv_jax.cli import main
 from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
@@ -66,9 +65,11 @@ def splits_of(*sizes):
 
 
 @contextlib.contextmanager
-def serving(app, **options):
+def serving(app):
     """Runs an ASGI application on a free loopback port and gives that port."""
-    config = uvicorn.Config(app, log_level="critical", lifespan="off", **options)
+    import uvicorn
+
+    config = uvicorn.Config(app, log_level="critical", lifespan="off")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

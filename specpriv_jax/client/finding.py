@@ -12,11 +12,11 @@ _SUFFIXES = IMAGE_SUFFIXES | {".avif", ".heic", ".heif"}
 
 
 def images_under(folder: Path, skip: Path | None = None) -> list[Path]:
-    """Sorted, at any depth, apart from hidden files and the folder `skip`. Links are followed."""
+    """Sorted, at any depth, apart from hidden files, runs and `skip`. Links are followed."""
     found, seen = [], {skip and skip.resolve()}
     for root, folders, names in os.walk(folder, followlinks=True):
         place = Path(root)
-        if place.resolve() in seen:
+        if place.resolve() in seen or {"run.json", "splits.npz"} <= {*names}:
             folders.clear()
             continue
         seen.add(place.resolve())

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
 import numpy as np
 
 from specpriv_jax.data.records import UNKNOWN, Label
@@ -32,6 +31,8 @@ class Table(NamedTuple):
 
 
 def read(path: Path) -> Table:
+    import charset_normalizer
+
     if path.stat().st_size > MAX_BYTES:
         raise SpecprivError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB.")
     encodings = ["utf_8", "utf_16", "cp1252"]

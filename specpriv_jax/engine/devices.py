@@ -82,8 +82,10 @@ def replicate(tree: Any, used: tuple[Any, ...]) -> Any:
     """A copy on each of this process's devices, as `pmap` takes it."""
     own = [device for device in used if device.process_index == jax.process_index()]
     sharding = NamedSharding(Mesh(np.array(own), (AXIS,)), PartitionSpec(AXIS))
-    # A device may share a host array's memory, so each needs its own before donating it.
-    return jax.device_put(jax.tree.map(lambda x: np.stack([x] * len(own)), tree), sharding)
+    copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(own), *np.shape(x))), tree)
+    if own[0].platform == "cpu":  # it may adopt the host's memory, and each will donate its own
+        copies = jax.tree.map(lambda x: np.array(x, order="C"), copies)
+    return jax.device_put(copies, sharding)
 
 
 def first_copy(tree: Any) -> Any:

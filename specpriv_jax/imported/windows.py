@@ -46,9 +46,8 @@ class Window(NamedTuple):
 
 def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **rest: Any) -> Array:
     x, w = _channels_last(x), w.transpose(2, 3, 1, 0)
-    kernel, strides, dilations, padding = window = _window(
-        x, **rest | {"kernel_shape": w.shape[:2]}
-    )
+    rest["kernel_shape"] = w.shape[:2]
+    kernel, strides, dilations, padding = window = _window(x, **rest)
     square = all(len(set(pair)) == 1 for pair in (kernel, strides, [*padding[0], *padding[1]]))
     if group == 1 and square and max(dilations) == 1:
         y = convolve(x, w, strides[0], padding[0][0])

@@ -21,7 +21,7 @@ from specpriv_jax.nets.patches import THIN, patch_conv
 Array = jax.Array
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 _WIDE = 24  # channels
-_PATCH_VALUES = 2**20  # how many the cache holds beside everything else
+_PATCH_VALUES = 2**19  # how many the cache holds beside everything else
 
 
 def _plain(

@@ -121,9 +121,12 @@ def gan_update(
         axis_name,
     )
 
+    def errors(decoder: Any, codes: Array, _: None) -> Array:
+        fakes = model.decode({**state.params, "decoder": decoder}, codes)
+        return gan.generator_loss(network.apply(judge.params, fakes)[:, 0])
+
     def fooling(decoder: Any) -> tuple[Array, None]:
-        fakes = model.decode({**state.params, "decoder": decoder}, z)
-        return gan.generator_loss(network.apply(judge.params, fakes)).mean(), None
+        return sliced_mean(errors, decoder, z, _slice_size(model)), None
 
     decoder = optimizers.State(state.params["decoder"], state.adversarial)
     optimizer = _adversarial_optimizer(problem)

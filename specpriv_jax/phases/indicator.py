@@ -1,6 +1,7 @@
 """Trains the Indicator (Algorithm 1).
 
 The encoder is frozen, so a batch holds its outputs, `mean` and `log_variance`, instead of images.
+It may also fix the first sample, by holding its `noise` and its `clean` outputs.
 `state.params` is beta: the task needs the dimensions whose |beta| stays small.
 """
 
@@ -49,14 +50,16 @@ def step(
     first, second = (
         devices.draw(jax.random.normal, k, mean.shape, axis_name) for k in jax.random.split(key)
     )
-    noise = first if config.shared_noise else second
+    noise = batch.get("noise", first) if config.shared_noise else second
 
     def errors(xi: Array, part: Any, _: None) -> Array:
-        clean, centre, epsilon = part
-        return distances(problem, (clean, centre + xi[None] * epsilon))
+        code, cached, centre, epsilon = part
+        clean = outputs(problem, code) if cached is None else cached
+        noisy = outputs(problem, centre + xi[None] * epsilon)
+        return output_distance(clean, noisy, config.distance == "squared")
 
     def loss(beta: Array) -> tuple[Array, Array]:
-        parts = (mean + sigma * first, mean + sigma * noise, noise)
+        parts = (mean + sigma * first, batch.get("clean"), mean + sigma * noise, noise)
         size = slice_size(problem.stack.autoencoder.size)
         distance = sliced_mean(errors, variance_bias(beta, config.delta), parts, size)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance

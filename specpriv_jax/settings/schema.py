@@ -131,6 +131,7 @@ class IndicatorConfig(TrainingConfig):
     distance: Literal["squared", "norm"] = "squared"
     shared_noise: bool = True
     start: Literal["sensitivity", "random"] = "sensitivity"
+    pool: Annotated[int, Range(64)] | None = None
 
 
 @dataclass(frozen=True)

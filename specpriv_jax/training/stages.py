@@ -95,10 +95,20 @@ def indicator_problem(context: Context, examples: int) -> tuple[indicator.Proble
 def fit_indicator(
     problem: indicator.Problem, images: np.ndarray, rows: np.ndarray, seed: int, loop: Loop
 ) -> np.ndarray:
-    """The encoder is frozen, so each image that the steps will draw is encoded only once."""
-    size = problem.config.batch_size
-    mean, log_variance = posterior(problem.stack, images, subsample(rows, problem.steps * size))
-    feed = Feed({"mean": mean, "log_variance": log_variance}, np.arange(len(mean)), size, seed)
+    """The encoder is frozen, so each image that the steps will draw is encoded only once.
+
+    With a `pool`, the clean samples and the task model's outputs on them are also made only once.
+    """
+    size, pool = problem.config.batch_size, problem.config.pool
+    count = min(problem.steps * size, pool or len(rows))
+    mean, log_variance = posterior(problem.stack, images, subsample(rows, count))
+    columns = {"mean": mean, "log_variance": log_variance}
+    if pool:
+        columns = {name: np.resize(x, (count, x.shape[1])) for name, x in columns.items()}
+        noise = np.random.default_rng(seed).standard_normal(columns["mean"].shape, np.float32)
+        z = columns["mean"] + np.exp(columns["log_variance"] / 2) * noise
+        columns |= {"noise": noise, "clean": map_rows(indicator.outputs, problem, z)}
+    feed = Feed(columns, np.arange(count), size, seed)
     return run_phase(indicator, problem, feed, loop)
 
 

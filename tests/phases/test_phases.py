@@ -12,6 +12,7 @@ from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder, indicator
 from specpriv_jax.release.selection import by_psi
 from specpriv_jax.settings import schema
+from specpriv_jax.training import stages
 from specpriv_jax.training.stages import run_phase
 
 
@@ -21,6 +22,15 @@ from specpriv_jax.training.stages import run_phase
 def test_the_indicator_finds_planted_dimensions(choices):
     problem, columns = planted(**choices)
     beta = run_phase(indicator, problem, Feed(columns, np.arange(512), 64, 0), Loop())
+    assert sorted(by_psi(beta, 1.0)) == [2, 5, 7]
+
+
+def test_a_pool_finds_them_too(monkeypatch):
+    problem, columns = planted(pool=700)
+    monkeypatch.setattr(
+        stages, "posterior", lambda _, __, rows: (x[rows] for x in columns.values())
+    )
+    beta = stages.fit_indicator(problem, None, np.arange(512), 0, Loop())
     assert sorted(by_psi(beta, 1.0)) == [2, 5, 7]
 
 
