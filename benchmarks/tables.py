@@ -105,6 +105,21 @@ def faces() -> Rows:
             )
 
 
+def folders() -> Rows:
+    yield "Data (test images)", "Upload", "Bytes", "Accuracy", "Balanced", "Mean excess AUC"
+    for title, run in (("Faces", "folder-resnet.Male"), ("Digits", "folder-digits.class")):
+        report = load(run)
+        for name in ("raw", "reconstruction", "indicator", "tuned"):
+            method = report["methods"][name]
+            excess = mean_excess(method)
+            yield (
+                f"{title} ({report['n_test']:,})" if name == "raw" else "",
+                name + (f" ({len(method['kept_dims'])})" if "kept_dims" in method else ""),
+                *(method[key] for key in ("upload_bytes", "accuracy", "balanced_accuracy")),
+                "-" if excess is None else excess,
+            )
+
+
 def caps() -> Rows:
     curves = load("celeba.Male")["curves"]
     yield "Upload for Male", "Balanced accuracy", "Mean excess AUC", "Worst excess AUC"
@@ -226,7 +241,7 @@ TABLES: dict[str, Callable[[], Rows]] = {
     "table_1_eyeglasses": lambda: table_1("Eyeglasses"),
     "table_1_male": lambda: table_1("Male"),
     **{f.__name__: f for f in (sprites, mnist, mnist_curve, faces, caps, table_2, table_3)},
-    **{f.__name__: f for f in (objectives, lambdas, hiding, ablation)},
+    **{f.__name__: f for f in (objectives, lambdas, hiding, ablation, folders)},
 }
 
 
