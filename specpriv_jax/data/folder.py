@@ -50,7 +50,7 @@ def read_table(path: Path, files: Sequence[Path]) -> Source:
     rows = _rows_by_file(path, contents, files)
     if len(rows) < len(files):
         say(f"Leaving out {len(files) - len(rows):,} images that {path} does not list.")
-    labels, identities = {}, None
+    labels, identities, most_classes = {}, None, min(MAX_CLASSES, 20 + len(rows) // 2)
     masks: tuple = (None, None)
     for name, column in contents.columns.items():
         cells, key = [column[row] for row in rows.values()], table.heading_key(name)
@@ -59,9 +59,7 @@ def read_table(path: Path, files: Sequence[Path]) -> Source:
             identities = np.unique(people, return_inverse=True)[1]
         elif key == "split":
             masks = _split_masks(_splits(path, cells, [contents.lines[r] for r in rows.values()]))
-        elif len((label := table.label_of(cells)).classes) <= min(
-            MAX_CLASSES, 20 + len(cells) // 2
-        ):
+        elif len((label := table.label_of(cells)).classes) <= most_classes:
             labels[name] = label
         else:
             say(f"Column '{name}' is not used as a label: it has {len(label.classes):,} values.")

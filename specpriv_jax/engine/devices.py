@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from specpriv_jax.engine import compute
+from specpriv_jax.engine.slicing import dividing
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir
 
@@ -48,8 +49,8 @@ def local() -> list[Any]:
     return getattr(_thread, "devices", None) or jax.local_devices()
 
 
-def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-    """The results of independent jobs, each run on one device.
+def side_by_side(jobs: Sequence[Callable[[], Any]]) -> None:
+    """Runs independent jobs, each on one device, and raises the first one's error.
 
     Small networks gain little from sharing a batch, and one job can compile while another runs.
     """
@@ -61,7 +62,8 @@ def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
 
     pool = ThreadPoolExecutor(min(len(free), _MOST_JOBS), initializer=claim)
     try:
-        return list(pool.map(lambda job: job(), jobs))
+        for done in [pool.submit(job) for job in jobs]:
+            done.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -73,8 +75,7 @@ def for_batch(batch_size: int, shared: bool = False) -> tuple[Any, ...]:
         raise SpecprivError(
             f"A batch_size of {batch_size} does not divide over {len(groups)} processes."
         )
-    most = min(map(len, groups))
-    each = max(n for n in range(1, most + 1) if batch_size % (n * len(groups)) == 0)
+    each = dividing(min(map(len, groups)), batch_size // len(groups))
     return tuple(device for group in groups for device in group[:each])
 
 
