@@ -115,13 +115,13 @@ def measure(precision: str, steps: int, rounds: int) -> dict[str, Any]:
     times = race({"jax": reference, **twins}, rounds)
     ours, rate = times.pop("jax"), matmul_gflops()
     # Twenty epochs, as in the paper. The cost of a step does not depend on the number of images.
-    few = data[: cases.BATCH * max(steps // 5, 1)]
+    few = data[: cases.BATCH * max(steps // 10, 1)]
     phase, pooled = (
         cases.indicator_phase(reference, few, 20 * len(few) // 64, pool, loop)
         for pool in (None, len(few))
     )
     twins = indicator_twins(phase, few, precision) if has_torch else {}
-    marking = race({"jax": phase, "pooled": pooled, **twins}, min(rounds, 2))
+    marking = race({"jax": phase, "pooled": pooled, **twins}, rounds)
     full = cases.vae(cases.FULL, data, steps, loop)
     resnet = cases.classifier(cases.RESNET, data, max(steps // 5, 1), loop)
     return {

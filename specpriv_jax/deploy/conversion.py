@@ -10,6 +10,7 @@ from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.deploy import fourier
 from specpriv_jax.deploy.builder import Builder, is_fixed
 from specpriv_jax.deploy.primitives import RULES
+from specpriv_jax.engine import compute
 from specpriv_jax.errors import SpecprivError
 
 _CALLS = (
@@ -37,7 +38,8 @@ def to_onnx(
     with jax.default_matmul_precision("highest"):
         expected = np.asarray(jax.jit(function)(probes))
         # Traced on a batch of one, the function may use `len` and other concrete shapes.
-        traced = jax.make_jaxpr(jax.vmap(lambda row: function(row[None])[0]))(given)
+        with compute.exporting(True):
+            traced = jax.make_jaxpr(jax.vmap(lambda row: function(row[None])[0]))(given)
         (result,) = _walk(builder, traced, [builder.input])
     graph = builder.finish(given, result, names[1], traced.out_avals[0]).SerializeToString()
     found = run_session(session_of(graph, f"the graph of {names[1]}"), probes)

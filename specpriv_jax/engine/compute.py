@@ -7,11 +7,18 @@ import jax
 import jax.numpy as jnp
 
 Array = jax.Array
-precision = jax.make_user_context("float32")  # a context manager that jit's cache respects
+# Context managers that jit's cache respects.
+precision = jax.make_user_context("float32")
+exporting = jax.make_user_context(False)
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def native() -> bool:
+    """Whether convolutions keep their plain form, which all but XLA on a CPU run best."""
+    return exporting.value or not on_cpu()
 
 
 def mixed(product: Callable[..., Array], x: Array, w: Array, *rest: Any, **options: Any) -> Array:

@@ -13,11 +13,12 @@ from specpriv_jax.engine import compute
 Array = jax.Array
 Loss = Callable[[Any, Any, Any], Array]
 LossWith = Callable[[Any, Any, Any], tuple[Array, Any]]
-_SLICE_PIXELS = 16 * 64 * 64
+_SLICE_PIXELS = 8 * 64 * 64
 
 
-def slice_size(image_side: int) -> int:
-    return max(1, _SLICE_PIXELS // image_side**2)
+def slice_size(image_side: int, dense: bool = False) -> int:
+    """Twice as many where large `dense` layers must be read again for every slice."""
+    return max(1, (1 + dense) * _SLICE_PIXELS // image_side**2)
 
 
 def sliced_mean(loss: Loss, inputs: Any, batch: Any, size: int | None, codes: Any = None) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from specpriv_jax.nets.conv import convolve
+from specpriv_jax.nets.cpu_conv import LAYOUT
 
 Array = jax.Array
 
@@ -54,8 +55,7 @@ def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **res
     elif group == x.shape[-1] == w.shape[-1]:  # XLA's depthwise convolution is very slow on a CPU
         y = functools.reduce(jnp.add, map(jnp.multiply, window.taps(x, 0), w.reshape(-1, group)))
     else:
-        layout = ("NHWC", "HWIO", "NHWC")
-        y = lax.conv_general_dilated(x, w, strides, padding, None, dilations, layout, group)
+        y = lax.conv_general_dilated(x, w, strides, padding, None, dilations, LAYOUT, group)
     return (y if bias is None else y + bias).transpose(0, 3, 1, 2)
 
 

@@ -14,7 +14,7 @@ THIN = 4  # channels
 
 def patch_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
     rows, columns = ((size + 2 * pad - len(w)) // stride + 1 for size in x.shape[1:3])
-    x = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+    x = _padded(x, pad)
     if stride > 1 and x.shape[-1] <= THIN:  # copying a few channels at a time is slow
         w = _fold(w[None], stride)[0]
         x, stride = lax.optimization_barrier(_fold(x, stride)), 1
@@ -31,6 +31,13 @@ def patch_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
     ]
     patches = lax.optimization_barrier(jnp.concatenate(taps, axis=3).reshape(-1, w[..., 0].size))
     return (patches @ w.reshape(-1, w.shape[-1])).reshape(len(x), rows, columns, -1)
+
+
+def _padded(x: Array, pad: int) -> Array:
+    # `jnp.pad` would be fused with whatever makes `x`, and keep that from being vectorised.
+    count, height, width, channels = x.shape
+    zeros = jnp.zeros((count, height + 2 * pad, width + 2 * pad, channels), x.dtype)
+    return lax.dynamic_update_slice(lax.optimization_barrier(zeros), x, (0, pad, pad, 0))
 
 
 def _fold(x: Array, stride: int) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 from flax import struct
 
+from specpriv_jax.engine.slicing import slice_size
 from specpriv_jax.nets.autoencoder import Autoencoder, Params
 
 Array = jax.Array
@@ -17,6 +18,11 @@ class Stack(struct.PyTreeNode):
     classifier: Any = struct.field(pytree_node=False)
     autoencoder_params: Params
     classifier_params: Any
+
+    @property
+    def serving_slice(self) -> int:
+        """How many codes to take through `serve` and back at a time."""
+        return slice_size(self.autoencoder.size, self.autoencoder.config.decoder != "conv")
 
     def encode(self, images: Array) -> tuple[Array, Array]:
         return self.autoencoder.encode(self.autoencoder_params, images)

@@ -14,7 +14,7 @@ from flax import struct
 
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
+from specpriv_jax.engine.slicing import sliced_mean
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.settings.schema import OptimizerConfig
 
@@ -45,7 +45,7 @@ def step(
         return optax.softmax_cross_entropy(problem.stack.serve(z), part["targets"])
 
     def loss(table: Array) -> tuple[Array, None]:
-        return sliced_mean(errors, table, batch, slice_size(problem.stack.autoencoder.size)), None
+        return sliced_mean(errors, table, batch, problem.stack.serving_slice), None
 
     optimizer = optimizers.build(_OPTIMIZER, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)

@@ -13,7 +13,7 @@ from flax import struct
 
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
+from specpriv_jax.engine.slicing import sliced_mean
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.objectives.indicator import indicator_loss, output_distance, variance_bias
 from specpriv_jax.settings.schema import IndicatorConfig
@@ -60,7 +60,7 @@ def step(
 
     def loss(beta: Array) -> tuple[Array, Array]:
         parts = (mean + sigma * first, batch.get("clean"), mean + sigma * noise, noise)
-        size = slice_size(problem.stack.autoencoder.size)
+        size = problem.stack.serving_slice
         distance = sliced_mean(errors, variance_bias(beta, config.delta), parts, size)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance
 

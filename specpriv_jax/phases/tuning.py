@@ -59,7 +59,8 @@ def step(
         return error
 
     def loss(student: Any) -> tuple[Array, None]:
-        return sliced_mean(errors, student, batch, slice_size(model.size)), None
+        size = slice_size(model.size, model.config.encoder != "conv")
+        return sliced_mean(errors, student, batch, size), None
 
     optimizer = optimizers.build(config, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)
