@@ -61,8 +61,10 @@ class Client:
         """The values to upload, before any randomising. An array must be uint8."""
         if isinstance(photo, str | Path):
             photo = open_image(Path(photo), str(photo))
-        if isinstance(photo, np.ndarray) and (photo.dtype != np.uint8 or photo.ndim not in (2, 3)):
-            raise SpecprivError(f"Expected one uint8 image, not {photo.dtype} of {photo.shape}.")
+        if isinstance(photo, np.ndarray) and not _is_image(photo):
+            raise SpecprivError(
+                f"Expected one uint8 image, channels last, not {photo.dtype} of {photo.shape}."
+            )
         return self._encoder.run(None, {"images": self._preprocessing(photo)[None]})[0][0]
 
     def protect(self, photo: Photo) -> bytes:
@@ -89,3 +91,7 @@ class Client:
     ) -> dict[str, Any]:
         """`protect`, then `send`."""
         return self.send(self.protect(photo), url, timeout=timeout, retries=retries)
+
+
+def _is_image(x: np.ndarray) -> bool:
+    return x.dtype == np.uint8 and x.size > 0 and (x.ndim == 2 or (x.ndim == 3 and x.shape[2] <= 4))

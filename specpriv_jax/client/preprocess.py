@@ -1,12 +1,13 @@
 """From a photo to the square uint8 array that the encoder takes, in training and in use."""
 
+import struct
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from specpriv_jax.errors import SpecprivError
 
@@ -16,6 +17,16 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Pillow knows more formats, some of which (EPS) start other programs.
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_DAMAGE = (OSError, ValueError, SyntaxError, TypeError, struct.error)  # as Pillow reports it
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -61,20 +72,32 @@ def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
     too_large = SpecprivError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.")
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            warnings.simplefilter("ignore")  # of sizes under our own limit, and of odd metadata
             with Image.open(file, formats=_FORMATS) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise too_large
-                return ImageOps.exif_transpose(image)
+                return _upright(image)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
         raise SpecprivError(f"{name} is not an image in {', '.join(_FORMATS)} format.") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except _DAMAGE as error:
         raise SpecprivError(f"{name} cannot be read as an image: {error}") from error
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also rewrites the tags, and fails on any that is malformed."""
+    image.load()  # this already turns a TIFF, and drops its tag
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        turn = None
+    return image.copy() if turn is None else image.transpose(turn)
+
+
 def _opaque_8_bit(image: Image.Image) -> Image.Image:
+    if image.mode == "LAB":  # Pillow converts it to nothing else
+        return image.convert("RGB")
     if image.mode.startswith("I"):  # `convert` would clip 16-bit grey instead of scaling it
         return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.mode == "F":

@@ -1,4 +1,5 @@
 import io
+import itertools
 import struct
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.preprocess import Preprocessing, open_image
@@ -38,10 +39,44 @@ def test_colour_modes(image, kind, expected):
     np.testing.assert_array_equal(pixels, np.full((28, 28, 3), expected))
 
 
-def test_exif_rotation_is_applied():
+def test_lab_becomes_grey():
+    lab = saved(Image.new("RGB", (30, 40), (90, 90, 90)).convert("LAB"), "TIFF")
+    np.testing.assert_allclose(Preprocessing(28, 1)(open_image(lab, "photo")), 90, atol=1)
+
+
+def tagged(kind, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    assert open_image(saved(Image.new("RGB", (40, 30)), "JPEG", exif=exif), "x").size == (30, 40)
+    exif.update({0x0112: orientation, 0x010F: "Maker", 0x011A: 72.0})
+    pixels = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype="u1")
+    return saved(Image.fromarray(pixels), kind, exif=exif).getvalue()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_exif_rotation_is_applied(kind):
+    for orientation in range(1, 9):
+        content = tagged(kind, orientation)
+        upright = open_image(io.BytesIO(content), "photo")
+        assert upright.size == ((8, 6) if orientation < 5 else (6, 8))
+        expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        np.testing.assert_array_equal(upright, expected)
+
+
+def test_a_malformed_tag_does_not_stop_the_rotation():
+    content = tagged("JPEG", 6).replace(b"\x01\x0f\x00\x02", b"\x01\x1b\x00\x02")
+    assert content != tagged("JPEG", 6)  # the maker's name is now a resolution
+    assert open_image(io.BytesIO(content), "photo").size == (6, 8)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "WEBP"])
+def test_a_damaged_file_is_read_or_named(kind):
+    whole, outcomes = tagged(kind, 6), set()
+    for place, value in itertools.product(range(len(whole)), (2, 5)):
+        try:
+            open_image(io.BytesIO(whole[:place] + bytes([value]) + whole[place + 1 :]), "photo")
+            outcomes.add("read")
+        except SpecprivError as error:
+            outcomes.add(str(error).split()[0])
+    assert outcomes == {"read", "photo"}
 
 
 def test_bad_files_are_named():
