@@ -55,7 +55,8 @@ def export(
       out: The folder for both.
       task: Needed where the run has several.
       release: Defaults to the loaded run's, or else the run's own choice.
-      force: Allows a `sample` carrier, a release far below `raw`, or replacing another export.
+      force: Allows a `sample` carrier, a release that is far below `raw` or can never answer some
+        class, or replacing another export.
     """
     models, folder = models_of(run, task), Path(out).expanduser()
     chosen = models.release(release or (run.release if isinstance(run, Run) else None))
@@ -84,6 +85,10 @@ def _objections(models: Models, release: Release) -> list[str]:
     found, upload = [], release.format
     if release.results.get("carrier") == "sample":
         found.append(f"The carrier of release {release.name} is somebody's picture.")
+    if "scores" in release.results:
+        answered = np.argmax(release.results["scores"], axis=1)
+        if missed := [name for at, name in enumerate(models.classes) if at not in answered]:
+            found.append(f"Release {release.name} can never answer {', '.join(missed)}.")
     raw = models.folder.task_model.results["validation_balanced_accuracy"]
     score = release.results["validation_balanced_accuracy"]
     if upload.epsilon is not None:  # an upload drawn at random scores chance

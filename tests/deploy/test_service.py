@@ -239,7 +239,13 @@ def test_a_damaged_or_mistaken_bundle_is_named(home, tmp_path):
 def test_risky_exports_need_force(run_copy, home, tmp_path, capsys):
     added = {"face": {"count": 2, "carrier": "sample"}, "noisy": {"kind": "tuned", "epsilon": 0.1}}
     specpriv_jax.train({"releases": added}, run_copy)
+    path = run_copy / "tasks/x_position/releases/tuned/phase.json"
+    record = json.loads(path.read_text())
+    record["results"]["scores"] = np.eye(4)[[0, 1, 1, 3]].tolist()
+    path.write_text(json.dumps(record))
+    missed = specpriv_jax.load(run_copy).classes[2]
     for release, out, message in [
+        ("tuned", tmp_path / "out", f"can never answer {missed}."),
         ("face", tmp_path / "out", "somebody's picture"),
         ("noisy", tmp_path / "out", "once randomised, far below"),
         ("tuned", home / "indicator", "another export"),
