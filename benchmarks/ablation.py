@@ -32,6 +32,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "pixel input, spectral loss": {"front_end": "pixels"},
     "spectrum input, pixel loss": {"reconstruction": "pixel"},
     "spectrum input, spectral loss, GAN": {"gan": {"weight": 0.1}},
+    "the same, with feature loss 1e5": {"gan": {"weight": 0.1, "features": 1e5}},
+    "the same, with feature loss 1e6": {"gan": {"weight": 0.1, "features": 1e6}},
 }
 _TIMED_STEPS = 10
 

@@ -62,6 +62,6 @@ def case(name):
         stack = Stack(source.model, lambda _, x: x[:, 14, 10:13, 0], params, {})
         problem = tuning.Problem(schema.TuningConfig(**augmented), stack, 3, 10)
         return tuning, problem, {"images": IMAGES}
-    gan = schema.GanConfig(weight=float(name == "beta_tcvae"), widths=(4,), **SGD)
+    gan = schema.GanConfig(weight=float(name == "beta_tcvae"), widths=(4,), features=10, **SGD)
     shapes = {"encoder": "conv", "decoder": "conv"} if gan.weight else {"rotation": 1.0}
     return autoencoder, autoencoder_problem(objective=name, gan=gan, **shapes), {"images": IMAGES}

@@ -128,7 +128,10 @@ class Autoencoder:
 
     def decode(self, params: Params, z: Array) -> Array:
         """Images in [0, 1]."""
-        output = self.render(params, z)
+        return self.pixels(self.render(params, z))
+
+    def pixels(self, output: Array) -> Array:
+        """From what `render` gives to images in [0, 1]."""
         bernoulli = self.config.reconstruction == "bernoulli"
         return nn.sigmoid(output) if bernoulli else jnp.clip(output, 0, 1)
 

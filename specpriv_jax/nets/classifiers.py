@@ -16,7 +16,7 @@ Array = jax.Array
 
 
 class Cnn(nn.Module):
-    """A small network without batch statistics. It sows its last hidden layer as `hidden`."""
+    """A small network without batch statistics. It sows its last two layers' inputs."""
 
     widths: Sequence[int]
     outputs: int
@@ -24,6 +24,7 @@ class Cnn(nn.Module):
     @nn.compact
     def __call__(self, images: Array) -> Array:
         features = Pyramid(self.widths)(4 * (as_float(images) - 0.5))
+        self.sow("intermediates", "features", features)
         hidden = nn.relu(Dense(self.widths[-1])(features))
         self.sow("intermediates", "hidden", hidden)
         return Dense(self.outputs)(hidden)

@@ -15,3 +15,12 @@ def discriminator_loss(real: Array, fake: Array) -> Array:
 def generator_loss(fake: Array) -> Array:
     """-log D(x'), which does not saturate while the discriminator is winning."""
     return jax.nn.softplus(-fake)
+
+
+def feature_error(fake: Array, real: Array) -> Array:
+    """|h(x') - h(x)|^2 / |h(x)|^2 in the discriminator's features h, after Larsen et al. 2016.
+
+    Dividing keeps its weight's meaning while the features grow in training.
+    """
+    chex.assert_equal_shape([fake, real])
+    return ((fake - real) ** 2).sum(1) / ((real**2).sum(1) + 1e-6)

@@ -159,7 +159,7 @@ def _objective(
 
     def errors(decoding: Params, part: Array, codes: Array) -> Array:
         output = model.render({**state.params, **decoding}, codes)
-        return _reconstruction_error(problem, output, part)
+        return _reconstruction_error(problem, state, output, part)
 
     decoding = {name: params[name] for name in ("decoder", "rotation") if name in params}
     error = sliced_mean(errors, decoding, images, _slice_size(model), z)
@@ -195,7 +195,7 @@ def _separable_objective(
         params = {**state.params, **trainable}
         mean, log_variance = model.encode(params, part[0])
         z = mean + jnp.exp(log_variance / 2) * part[1]
-        error = _reconstruction_error(problem, model.render(params, z), part[0])
+        error = _reconstruction_error(problem, state, model.render(params, z), part[0])
         kl = vae.kl_by_dimension(mean, log_variance).sum(1)
         return error + weight * model.config.beta * kl, (z, error, kl)
 
@@ -213,7 +213,19 @@ def _kl_weight(problem: Problem, state: State) -> Array:
     return vae.kl_weight(progress, config.kl_start, config.kl_end, config.kl_ramp)
 
 
-def _reconstruction_error(problem: Problem, output: Array, images: Array) -> Array:
+def _reconstruction_error(problem: Problem, state: State, output: Array, images: Array) -> Array:
+    error, config = _image_error(problem, output, images), problem.model.config.gan
+    if not config.features or state.discriminator is None:
+        return error
+    network: Any = Cnn(config.widths, 1)
+    sown = (
+        network.apply(state.discriminator.params, x, mutable="intermediates")[1]["intermediates"]
+        for x in (problem.model.pixels(output), images)
+    )
+    return error + config.features * gan.feature_error(*(x["features"][0] for x in sown))
+
+
+def _image_error(problem: Problem, output: Array, images: Array) -> Array:
     config = problem.model.config
     if config.reconstruction == "bernoulli":
         return vae.bernoulli_error(output, images)

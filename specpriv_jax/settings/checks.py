@@ -33,6 +33,8 @@ def check_config(config: Config) -> None:
         raise SpecprivError(
             "autoencoder.decoder=spectrum needs autoencoder.reconstruction=pixel or spectral."
         )
+    if autoencoder.gan.features and not autoencoder.gan.weight:
+        raise SpecprivError("autoencoder.gan.features needs autoencoder.gan.weight above 0.")
     linear_paths = (autoencoder.encoder, autoencoder.decoder) == ("hybrid", "spectrum")
     if autoencoder.start == "principal" and not linear_paths:
         raise SpecprivError(

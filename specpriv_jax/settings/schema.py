@@ -72,6 +72,7 @@ class AugmentedConfig(TrainingConfig):
 @dataclass(frozen=True)
 class GanConfig(OptimizerConfig):
     weight: Weight = 0.0
+    features: Weight = 0.0
     widths: tuple[Width, ...] = (16, 32, 64)
 
 

@@ -62,6 +62,8 @@ def test_gan_losses():
     real, fake = jnp.log(jnp.array([4.0])), jnp.log(jnp.array([1 / 3]))  # D = 0.8 and 0.25
     np.testing.assert_allclose(gan.discriminator_loss(real, fake), -np.log(0.8 * 0.75), rtol=1e-6)
     np.testing.assert_allclose(gan.generator_loss(fake), -np.log(0.25), rtol=1e-6)
+    features = np.array([[3.0, 4.0], [1.0, 0.0]])
+    np.testing.assert_allclose(gan.feature_error(features + 1, features), [2 / 25, 2], rtol=1e-5)
 
 
 def test_equations_7_and_8():

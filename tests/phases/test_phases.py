@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -8,7 +6,6 @@ from support import assert_trees_close
 
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder, indicator
 from specpriv_jax.release.selection import by_psi
 from specpriv_jax.settings import schema
@@ -34,25 +31,24 @@ def test_a_pool_finds_them_too(monkeypatch):
     assert sorted(by_psi(beta, 1.0)) == [2, 5, 7]
 
 
-def test_the_gan_update_leaves_the_encoder_unchanged():
-    problem = autoencoder_problem(gan=schema.GanConfig(weight=1, widths=(4,)))
-    config = dataclasses.replace(problem.model.config, gan=schema.GanConfig())
-    plain = problem.replace(model=Autoencoder(config, 28, 1))
-    with_gan, without = (
-        jax.jit(lambda p: autoencoder.step(p, autoencoder.init(p, KEY), {"images": IMAGES}, KEY))(
-            p
-        )[0]
-        for p in (problem, plain)
+def stepped(**choices):
+    def first_step(problem):
+        return autoencoder.step(problem, autoencoder.init(problem, KEY), {"images": IMAGES}, KEY)[0]
+
+    return jax.jit(first_step)(autoencoder_problem(**choices)).params
+
+
+def test_only_the_gans_feature_loss_reaches_the_encoder():
+    without, with_gan, with_features = (
+        stepped(gan=schema.GanConfig(widths=(4,), **choices))
+        for choices in ({}, {"weight": 1}, {"weight": 1, "features": 100})
     )
-    assert_trees_close(with_gan.params["encoder"], without.params["encoder"], atol=1e-7)
-    with pytest.raises(AssertionError, match="Not equal"):
-        assert_trees_close(with_gan.params["decoder"], without.params["decoder"], atol=1e-6)
+    assert_trees_close(with_gan["encoder"], without["encoder"], atol=1e-7)
+    for params, part in ((with_gan, "decoder"), (with_features, "encoder")):
+        with pytest.raises(AssertionError, match="Not equal"):
+            assert_trees_close(params[part], without[part], atol=1e-6)
 
 
 def test_the_critics_loss_does_not_reach_the_encoder():
-    def stepped(problem):
-        return autoencoder.step(problem, autoencoder.init(problem, KEY), {"images": IMAGES}, KEY)[0]
-
-    factor = jax.jit(stepped)(autoencoder_problem(objective="factor_vae", beta=0))
-    plain = jax.jit(stepped)(autoencoder_problem(objective="beta_vae", beta=1))
-    assert_trees_close(factor.params, plain.params, atol=1e-6)
+    factor, plain = stepped(objective="factor_vae", beta=0), stepped(objective="beta_vae", beta=1)
+    assert_trees_close(factor, plain, atol=1e-6)
