@@ -1,4 +1,4 @@
-"""Audits only a run's `tuned` release and the floor, as `specpriv evaluate` would.
+"""Audits only a run's `tuned` release, the raw image and the floor, as `specpriv evaluate` would.
 
     python benchmarks/hiding.py RUN
 
@@ -20,8 +20,8 @@ def main(run: Path) -> None:
     devices.configure_process()
     evaluation = Evaluation(Context.open(Models(RunFolder.existing(run), "Young")))
     tuned = evaluation.methods.release(evaluation.methods.releases["tuned"])
-    floor = evaluation.references()[1]  # its accuracy is that of the task model on raw images
-    methods = {m.name: evaluation.auditor.measure(m)["figures"] for m in (floor, tuned)}
+    audited = (*evaluation.references(), tuned)
+    methods = {m.name: evaluation.auditor.measure(m)["figures"] for m in audited}
     (run / "hiding.json").write_text(json.dumps({"methods": methods}))
 
 

@@ -213,16 +213,16 @@ def lambdas() -> Rows:
 
 def hiding() -> Rows:
     yield (
-        *("Split", "Young: raw", "Young: hidden", "Share kept above 0.5", "Male AUC: label_only"),
-        *("Male AUC: hidden", "With the true label", "True label alone"),
+        *("Split", "Young: raw", "Young: hidden", "Share kept above 0.5", "Male AUC: raw"),
+        *("label_only", "hidden", "With the true label", "True label alone"),
     )
     rows = []
     for name in names("young-*"):
         methods = load(name)["methods"]
-        raw, hidden = (methods[m]["balanced_accuracy"] for m in ("label_only", "tuned"))
-        floor, leak = (methods[m]["leakage"]["Male"] for m in ("label_only", "tuned"))
-        known = leak["with_true_label"]
-        aucs = (floor["auc"], leak["auc"], known["auc"], known["label_alone_auc"])
+        raw, hidden = (methods[m]["balanced_accuracy"] for m in ("raw", "tuned"))
+        leaks = [methods[m]["leakage"]["Male"] for m in ("raw", "label_only", "tuned")]
+        known = leaks[-1]["with_true_label"]
+        aucs = (*(leak["auc"] for leak in leaks), known["auc"], known["label_alone_auc"])
         rows.append((raw, hidden, (hidden - 0.5) / (raw - 0.5), *aucs))
         yield re.split(r"[-.]", name)[1], *rows[-1]
     yield "mean", *np.mean(rows, axis=0)
