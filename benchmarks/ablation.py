@@ -21,7 +21,7 @@ from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.settings.parse import merge, parse, to_plain
-from specpriv_jax.settings.schema import AutoencoderConfig
+from specpriv_jax.settings.training import AutoencoderConfig
 from specpriv_jax.store.layout import RunFolder
 from specpriv_jax.store.models import Models
 from specpriv_jax.training.context import Context

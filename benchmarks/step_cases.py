@@ -14,11 +14,12 @@ from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder, indicator, task_model
-from specpriv_jax.settings import schema
+from specpriv_jax.settings.task_model import TaskModelConfig
+from specpriv_jax.settings.training import AutoencoderConfig, GanConfig, IndicatorConfig
 from specpriv_jax.training.stages import fit_indicator
 
 BATCH, SHAPE = 128, (64, 64, 3)
-REFERENCE = schema.AutoencoderConfig(
+REFERENCE = AutoencoderConfig(
     front_end="pixels",
     encoder="conv",
     decoder="conv",
@@ -31,10 +32,10 @@ REFERENCE = schema.AutoencoderConfig(
     decay="constant",
 )
 FULL = dataclasses.replace(
-    REFERENCE, front_end="spectrum", band=32, objective="beta_tcvae", gan=schema.GanConfig(weight=1)
+    REFERENCE, front_end="spectrum", band=32, objective="beta_tcvae", gan=GanConfig(weight=1)
 )
-TASK_MODEL = schema.TaskModelConfig(widths=(24, 48, 64, 96))  # the celeba preset's
-RESNET = schema.TaskModelConfig(architecture="resnet18", optimizer="sgd", decay="constant")
+TASK_MODEL = TaskModelConfig(widths=(24, 48, 64, 96))  # the celeba preset's
+RESNET = TaskModelConfig(architecture="resnet18", optimizer="sgd", decay="constant")
 
 
 def reference_flops() -> int:
@@ -66,13 +67,13 @@ def _case(phase: Any, problem: Any, columns: dict[str, np.ndarray], loop: Loop) 
     return Case(problem, state, steps, lambda: loop.run(phase.step, problem, state, feed, steps))
 
 
-def vae(config: schema.AutoencoderConfig, data: np.ndarray, steps: int, loop: Loop) -> Case:
+def vae(config: AutoencoderConfig, data: np.ndarray, steps: int, loop: Loop) -> Case:
     model = Autoencoder(config, SHAPE[0], SHAPE[2])
     problem = autoencoder.Problem(model, spectrum.fit(data[:256]), len(data), steps)
     return _case(autoencoder, problem, {"images": data}, loop)
 
 
-def classifier(config: schema.TaskModelConfig, data: np.ndarray, steps: int, loop: Loop) -> Case:
+def classifier(config: TaskModelConfig, data: np.ndarray, steps: int, loop: Loop) -> Case:
     problem = task_model.Problem(Classifier(config, 2), SHAPE, steps)
     return _case(task_model, problem, {"images": data, "labels": np.arange(len(data)) % 2}, loop)
 
@@ -85,6 +86,6 @@ def indicator_phase(
     stack = Stack(
         frozen.problem.model, judge.problem.model, frozen.state.params, judge.state.params
     )
-    problem = indicator.Problem(schema.IndicatorConfig(decay="constant", pool=pool), stack, steps)
+    problem = indicator.Problem(IndicatorConfig(decay="constant", pool=pool), stack, steps)
     state, rows = indicator.init(problem, jax.random.key(0)), np.arange(len(data))
     return Case(problem, state, steps, lambda: fit_indicator(problem, data, rows, 0, loop))

@@ -25,7 +25,7 @@ from specpriv_jax.engine import devices
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder, indicator
-from specpriv_jax.settings.schema import RuntimeConfig
+from specpriv_jax.settings.training import RuntimeConfig
 
 _SIDE = 2048
 

@@ -12,7 +12,13 @@ from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
-from specpriv_jax.settings import schema
+from specpriv_jax.settings.task_model import TaskModelConfig
+from specpriv_jax.settings.training import (
+    AutoencoderConfig,
+    GanConfig,
+    IndicatorConfig,
+    TuningConfig,
+)
 
 KEY = jax.random.key(0)
 IMAGES = np.stack(list(sprites.read(28, 16).images()))[..., None]
@@ -21,7 +27,7 @@ SGD = {"optimizer": "sgd", "decay": "constant", "learning_rate": 0.01}
 
 
 def autoencoder_problem(**choices):
-    config = schema.AutoencoderConfig(hidden=(8,), widths=(4, 4), latent=4, **SGD, **choices)
+    config = AutoencoderConfig(hidden=(8,), widths=(4, 4), latent=4, **SGD, **choices)
     return autoencoder.Problem(Autoencoder(config, 28, 1), spectrum.fit(IMAGES), 1000, 10)
 
 
@@ -29,8 +35,8 @@ def autoencoder_problem(**choices):
 class Identity:
     """An autoencoder whose image is its code."""
 
-    config = schema.AutoencoderConfig(latent=10)
-    size = 28
+    config = AutoencoderConfig(latent=10)
+    size, latent = 28, 10
 
     def decode(self, params, z):
         return z
@@ -41,7 +47,7 @@ def planted_classifier(_, z):
 
 
 def planted(**choices):
-    config = schema.IndicatorConfig(**choices)
+    config = IndicatorConfig(**choices)
     means = np.random.default_rng(0).standard_normal((512, 10), "f4")
     problem = indicator.Problem(config, Stack(Identity(), planted_classifier, {}, {}), 300)
     return problem, {"mean": means, "log_variance": np.full_like(means, -4)}
@@ -50,7 +56,7 @@ def planted(**choices):
 def case(name):
     augmented = {"shift": 2, "flip": True, "jitter": 0.2, **SGD}
     if name in ("cnn", "resnet18"):
-        config = schema.TaskModelConfig(architecture=name, widths=(4, 4), **augmented)
+        config = TaskModelConfig(architecture=name, widths=(4, 4), **augmented)
         batch = {"images": IMAGES, "labels": np.arange(16) % 3}
         return task_model, task_model.Problem(Classifier(config, 3), (28, 28, 1), 10), batch
     if name == "indicator":
@@ -60,8 +66,8 @@ def case(name):
         source = autoencoder_problem()
         params = jax.jit(source.model.init)(KEY, source.statistics)
         stack = Stack(source.model, lambda _, x: x[:, 14, 10:13, 0], params, {})
-        problem = tuning.Problem(schema.TuningConfig(**augmented), stack, 3, 10)
+        problem = tuning.Problem(TuningConfig(**augmented), stack, 3, 10)
         return tuning, problem, {"images": IMAGES}
-    gan = schema.GanConfig(weight=float(name == "beta_tcvae"), widths=(4,), features=10, **SGD)
+    gan = GanConfig(weight=float(name == "beta_tcvae"), widths=(4,), features=10, **SGD)
     shapes = {"encoder": "conv", "decoder": "conv"} if gan.weight else {"rotation": 1.0}
     return autoencoder, autoencoder_problem(objective=name, gan=gan, **shapes), {"images": IMAGES}

@@ -15,11 +15,10 @@ from specpriv_jax.auditing.subject import Subject
 from specpriv_jax.data.targets import prior_logits
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.metrics import auc
 from specpriv_jax.nets.layers import Mlp
-from specpriv_jax.settings.schema import OptimizerConfig
-from specpriv_jax.training.stages import run_phase
+from specpriv_jax.settings.training import OptimizerConfig
 
 Evidence = dict[str, np.ndarray]  # by attacker; NaN in columns that it was not trained on
 KINDS = ("linear", "mlp", "trees")

@@ -13,10 +13,9 @@ from specpriv_jax.auditing.auditor import Auditor
 from specpriv_jax.auditing.subject import Method, Subject
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.settings.schema import PanWeights
-from specpriv_jax.training.stages import run_phase
+from specpriv_jax.settings.audit import PanWeights
 
 _PAN_BATCH = 64
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from flax import struct
 
+from specpriv_jax.backend.slicing import slice_size, sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
 from specpriv_jax.objectives.supervised import many_heads_error
-from specpriv_jax.settings.schema import OptimizerConfig
+from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
 

@@ -15,7 +15,7 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.layers import Mlp
-from specpriv_jax.settings.schema import OptimizerConfig
+from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=5e-3, weight_decay=0.05)

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from specpriv_jax.backend.slicing import slice_size, sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
 from specpriv_jax.nets.classifiers import Cnn
 from specpriv_jax.nets.conv import Conv, Upsample
 from specpriv_jax.nets.spectrum import as_float
-from specpriv_jax.settings.schema import OptimizerConfig
+from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=2e-3, momentum=0.5)

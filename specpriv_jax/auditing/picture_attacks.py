@@ -20,10 +20,9 @@ from specpriv_jax.data.splits import subsample
 from specpriv_jax.data.targets import prior_logits
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.nets.classifiers import Cnn
-from specpriv_jax.settings.schema import OptimizerConfig
-from specpriv_jax.training.stages import run_phase
+from specpriv_jax.settings.training import OptimizerConfig
 
 _WIDTHS, _BATCH, _RETRAINING = (24, 48, 64, 96), 64, 4
 _OPTIMIZER = OptimizerConfig("muon", 4e-3, weight_decay=0.05)

@@ -10,7 +10,7 @@ import numpy as np
 from specpriv_jax.data import targets
 from specpriv_jax.data.records import UNKNOWN, Dataset, Label, Splits
 from specpriv_jax.data.splits import subsample
-from specpriv_jax.settings.schema import AuditConfig
+from specpriv_jax.settings.audit import AuditConfig
 
 MAX_TEST = 50_000
 

@@ -13,7 +13,7 @@ from specpriv_jax.data import folder as photos
 from specpriv_jax.data.records import Source
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir, digest
-from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.settings.data import DataConfig
 
 OWN_FOLDER = "<folder>"  # the `folder` preset's source, until --data names one
 NAMES = ("sprites", "mnist", "dsprites", "celeba", OWN_FOLDER)

@@ -5,7 +5,7 @@ import numpy as np
 from specpriv_jax.console import say
 from specpriv_jax.data.records import Dataset, Splits
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.settings.data import DataConfig
 
 
 def split(dataset: Dataset, config: DataConfig) -> Splits:

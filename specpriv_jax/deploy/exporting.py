@@ -14,12 +14,12 @@ from specpriv_jax.client import bundle
 from specpriv_jax.client.device import ENCODER
 from specpriv_jax.client.randomiser import keep_probability
 from specpriv_jax.data.sources import preprocessing_of
-from specpriv_jax.deploy.conversion import to_onnx
 from specpriv_jax.deploy.pipeline import DECODER, SCORES, TASK_MODEL
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import write_bytes, write_json
-from specpriv_jax.imported.adapter import Imported
-from specpriv_jax.imported.graph import Graph
+from specpriv_jax.onnx_io.conversion import to_onnx
+from specpriv_jax.onnx_io.graph import Graph
+from specpriv_jax.providers.adapter import Imported
 from specpriv_jax.release.record import Release
 from specpriv_jax.run import Run, models_of
 from specpriv_jax.store.models import Models

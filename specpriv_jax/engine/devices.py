@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from specpriv_jax.engine import compute
-from specpriv_jax.engine.slicing import dividing
+from specpriv_jax.backend import compute
+from specpriv_jax.backend.slicing import dividing
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir
 

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from specpriv_jax.engine import compute, devices
+from specpriv_jax.backend import compute
+from specpriv_jax.engine import devices
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.settings.schema import RuntimeConfig
+from specpriv_jax.settings.training import RuntimeConfig
 
 Array = jax.Array
 # step(problem, state, batch, key, axis_name) -> (state, metrics)

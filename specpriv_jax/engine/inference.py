@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from specpriv_jax.engine import compute, devices
+from specpriv_jax.backend import compute
+from specpriv_jax.engine import devices
 from specpriv_jax.engine.devices import AXIS
 
 _CPU_SLICES, _ACCELERATOR_SLICES = (4, 32), (1, 256)  # how many a device takes, and their size

@@ -14,7 +14,7 @@ from specpriv_jax.engine import devices, hosts
 from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.journal import Journal
-from specpriv_jax.settings.schema import RuntimeConfig
+from specpriv_jax.settings.training import RuntimeConfig
 
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 _LIGHT_VALUES = 10_000_000
@@ -73,6 +73,12 @@ class Loop:
 
         done = hosts.decide(read)
         return done, hosts.from_leader(state)
+
+
+def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
+    """Trains the module `phase` from its `init`, and returns its parameters."""
+    state = initialise(phase.init, problem, feed.seed ^ 1, *extras)
+    return loop.run(phase.step, problem, state, feed, problem.steps).params
 
 
 def initialise(init: Callable[..., Any], problem: Any, seed: int, *extras: Any) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from specpriv_jax.engine import devices
-from specpriv_jax.settings.schema import OptimizerConfig
+from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
 Metrics = dict[str, Array]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.conv import Upsample
 from specpriv_jax.nets.layers import Dense, Mlp, Pyramid
-from specpriv_jax.settings.schema import AutoencoderConfig
+from specpriv_jax.settings.training import AutoencoderConfig
 
 Array = jax.Array
 Params = dict[str, Any]
@@ -77,6 +77,11 @@ class Autoencoder:
     channels: int
     encoder: nn.Module | None = None
     decoder: nn.Module | None = None
+
+    @property
+    def latent(self) -> int:
+        """How many dimensions a code has."""
+        return self.config.latent
 
     @property
     def loss_exponent(self) -> float:

@@ -10,7 +10,7 @@ import jax
 from specpriv_jax.nets.conv import Conv
 from specpriv_jax.nets.layers import Dense, Pyramid
 from specpriv_jax.nets.spectrum import as_float
-from specpriv_jax.settings.schema import TaskModelConfig
+from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array
 

@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 from jax import lax
 
-from specpriv_jax.engine import compute
-from specpriv_jax.nets.cpu_conv import LAYOUT, fast_conv, fast_conv_transpose
+from specpriv_jax.backend import compute
+from specpriv_jax.backend.cpu_conv import LAYOUT, fast_conv, fast_conv_transpose
 
 Array = jax.Array
 

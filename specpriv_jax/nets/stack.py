@@ -1,38 +1,55 @@
 """The frozen networks of one task, as a pytree that jitted functions take as an argument."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from flax import struct
 
-from specpriv_jax.engine.slicing import slice_size
-from specpriv_jax.nets.autoencoder import Autoencoder, Params
+from specpriv_jax.nets.lookup import Lookup
 
 Array = jax.Array
 
 
 class Stack(struct.PyTreeNode):
-    """`classifier` is any hashable function (params, images) -> logits."""
+    """The encoder and the task model with their weights. It does no I/O.
 
-    autoencoder: Autoencoder = struct.field(pytree_node=False)
-    classifier: Any = struct.field(pytree_node=False)
-    autoencoder_params: Params
+    Attributes:
+      autoencoder: The encoder's network: a hashable object with `latent`, `size` and
+        `encode(params, images)`. One that is trained here also has `decode(params, z)`.
+      classifier: A hashable function (params, images) -> logits.
+      lookup: Stands in for the decoder where there is none, or the task model has no gradients.
+    """
+
+    autoencoder: Any = struct.field(pytree_node=False)
+    classifier: Callable[[Any, Array], Array] = struct.field(pytree_node=False)
+    autoencoder_params: Any
     classifier_params: Any
+    lookup: Lookup | None = None
 
     @property
-    def serving_slice(self) -> int:
-        """How many codes to take through `serve` and back at a time."""
-        return slice_size(self.autoencoder.size, self.autoencoder.config.decoder != "conv")
+    def latent(self) -> int:
+        """How many dimensions a code has."""
+        return self.autoencoder.latent
 
     def encode(self, images: Array) -> tuple[Array, Array]:
+        """The means and log variances (n, latent) of images (n, size, size, channels)."""
         return self.autoencoder.encode(self.autoencoder_params, images)
 
     def decode(self, z: Array) -> Array:
-        return self.autoencoder.decode(self.autoencoder_params, z)
+        """The pictures in [0, 1] that the server makes of codes (n, latent)."""
+        if self.lookup is None:
+            return self.autoencoder.decode(self.autoencoder_params, z)
+        return self.lookup.pictures_at(self.lookup.slots(z))
 
     def classify(self, images: Array) -> Array:
+        """The task model's logits (n, classes)."""
         return self.classifier(self.classifier_params, images)
 
     def serve(self, z: Array) -> Array:
-        """The logits that the server computes from latent codes."""
-        return self.classify(self.decode(z))
+        """TM(Dec(z)) in a differentiable form: with a lookup, the imitation's logits."""
+        return self.classify(self.decode(z)) if self.lookup is None else self.lookup.imitate(z)
+
+    def answer(self, z: Array) -> Array:
+        """The logits (n, classes) that the server really gives for codes (n, latent)."""
+        return self.serve(z) if self.lookup is None else self.lookup.logits_at(self.lookup.slots(z))

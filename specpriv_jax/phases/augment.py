@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from specpriv_jax.engine import devices
 from specpriv_jax.nets.spectrum import as_float
-from specpriv_jax.settings.schema import AugmentedConfig
+from specpriv_jax.settings.training import AugmentedConfig
 
 Array = jax.Array
 

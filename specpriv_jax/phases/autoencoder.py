@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from specpriv_jax.backend.slicing import slice_size, sliced_mean, sliced_mean_with
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics
-from specpriv_jax.engine.slicing import slice_size, sliced_mean, sliced_mean_with
 from specpriv_jax.nets import principal, spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder, Params, orthogonal
 from specpriv_jax.nets.classifiers import Cnn

@@ -12,11 +12,11 @@ import numpy as np
 import optax
 from flax import struct
 
+from specpriv_jax.backend.slicing import serving_slice, sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import sliced_mean
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.settings.schema import OptimizerConfig
+from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=0.15, momentum=0.8)
@@ -45,7 +45,7 @@ def step(
         return optax.softmax_cross_entropy(problem.stack.serve(z), part["targets"])
 
     def loss(table: Array) -> tuple[Array, None]:
-        return sliced_mean(errors, table, batch, problem.stack.serving_slice), None
+        return sliced_mean(errors, table, batch, serving_slice(problem.stack)), None
 
     optimizer = optimizers.build(_OPTIMIZER, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)

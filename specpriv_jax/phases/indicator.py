@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from specpriv_jax.backend.slicing import serving_slice, sliced_mean
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import sliced_mean
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.objectives.indicator import indicator_loss, output_distance, variance_bias
-from specpriv_jax.settings.schema import IndicatorConfig
+from specpriv_jax.settings.training import IndicatorConfig
 
 Array = jax.Array
 
@@ -33,7 +33,7 @@ class Problem(struct.PyTreeNode):
 
 def init(problem: Problem, key: Array) -> State:
     """Starts at `problem.start`, or at random away from 0, where equation 7 has no slope."""
-    shape = (problem.stack.autoencoder.config.latent,)
+    shape = (problem.stack.latent,)
     random = jax.random.uniform(key, shape, minval=0.5, maxval=1.5)
     beta = random if problem.start is None else jnp.asarray(problem.start)
     return optimizers.start(optimizers.build(problem.config, problem.steps), beta)
@@ -60,7 +60,7 @@ def step(
 
     def loss(beta: Array) -> tuple[Array, Array]:
         parts = (mean + sigma * first, batch.get("clean"), mean + sigma * noise, noise)
-        size = problem.stack.serving_slice
+        size = serving_slice(problem.stack)
         distance = sliced_mean(errors, variance_bias(beta, config.delta), parts, size)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance
 

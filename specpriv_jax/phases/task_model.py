@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from specpriv_jax.backend.slicing import slice_size, sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.phases.augment import augment
 

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from specpriv_jax.backend.slicing import slice_size, sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.engine.slicing import slice_size, sliced_mean
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.nets.student import student_logits
 from specpriv_jax.objectives.supervised import distillation_error, many_heads_error
 from specpriv_jax.phases.augment import augment
-from specpriv_jax.settings.schema import TuningConfig
+from specpriv_jax.settings.training import TuningConfig
 
 Array = jax.Array
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.settings.schema import MAX_TUNED_BITS, Config, ReleaseConfig, TaskModelConfig
+from specpriv_jax.settings.schema import MAX_TUNED_BITS, Config, ReleaseConfig
+from specpriv_jax.settings.task_model import TaskModelConfig
 
 # The report uses these names for its other methods.
 _RESERVED = re.compile(r"raw$|label_only$|reconstruction$|(gaussian|laplace|pan)(_|$)")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.settings.schema import Range
+from specpriv_jax.settings.fields import Range
 
 T = TypeVar("T")
 

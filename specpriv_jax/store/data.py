@@ -10,7 +10,7 @@ import numpy as np
 from specpriv_jax.data import arrays, cache, sources
 from specpriv_jax.data.records import Dataset
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.store.layout import RunFolder
 
 ARRAYS = "<arrays>"  # `data.source` of a run that holds its own copy of the user's arrays

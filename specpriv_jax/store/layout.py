@@ -15,7 +15,7 @@ import numpy as np
 from specpriv_jax.data.records import Splits
 from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.files import digest, write_bytes, write_json
-from specpriv_jax.store.phase import FORMAT_VERSION, RECORD, Phase, read_versioned
+from specpriv_jax.store.stage import FORMAT_VERSION, RECORD, StageFolder, read_versioned
 
 
 def escape(name: str) -> str:
@@ -37,26 +37,28 @@ class TaskFolder:
         write_json(self.path / "task.json", {**record, "format_version": FORMAT_VERSION})
 
     @property
-    def task_model(self) -> Phase:
-        return Phase(self.path / "task_model")
+    def task_model(self) -> StageFolder:
+        return StageFolder(self.path / "task_model")
 
     @property
-    def indicator(self) -> Phase:
-        return Phase(self.path / "indicator")
+    def indicator(self) -> StageFolder:
+        return StageFolder(self.path / "indicator")
 
-    def tuning(self, hide: Sequence[str]) -> Phase:
+    def tuning(self, hide: Sequence[str]) -> StageFolder:
         """Releases that hide the same attributes share one tuned encoder."""
         name = f"hide-{digest(sorted(set(hide)))[:12]}" if hide else "plain"
-        return Phase(self.path / "tuning" / name)
+        return StageFolder(self.path / "tuning" / name)
 
-    def release(self, name: str) -> Phase:
-        return Phase(self.path / "releases" / name)
+    def release(self, name: str) -> StageFolder:
+        return StageFolder(self.path / "releases" / name)
 
-    def phases(self) -> list[Phase]:
+    def phases(self) -> list[StageFolder]:
         """Every phase that has begun, each after those that it is built on."""
         patterns = ("task_model", "indicator", "tuning/[!.]*", "releases/[!.]*")
         return [
-            Phase(p.parent) for at in patterns for p in sorted(self.path.glob(f"{at}/{RECORD}"))
+            StageFolder(p.parent)
+            for at in patterns
+            for p in sorted(self.path.glob(f"{at}/{RECORD}"))
         ]
 
 
@@ -91,8 +93,8 @@ class RunFolder:
             raise SpecprivError(f"{path} is missing or damaged: {error}") from error
 
     @property
-    def autoencoder(self) -> Phase:
-        return Phase(self.path / "autoencoder")
+    def autoencoder(self) -> StageFolder:
+        return StageFolder(self.path / "autoencoder")
 
     def task(self, name: str) -> TaskFolder:
         return TaskFolder(self.path / "tasks" / escape(name))

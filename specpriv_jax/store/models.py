@@ -11,18 +11,18 @@ import numpy as np
 
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.imported.adapter import Imported, View
-from specpriv_jax.imported.opening import MODEL_FILE, open_network
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.providers.adapter import Imported, View
+from specpriv_jax.providers.opening import MODEL_FILE, open_network
 from specpriv_jax.release.indicator import IndicatorPolicy
 from specpriv_jax.release.record import Policy, Release
 from specpriv_jax.release.tuned import Quantiser, TunedPolicy
 from specpriv_jax.settings.parse import parse
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.store.layout import RunFolder, TaskFolder
-from specpriv_jax.store.phase import Phase
+from specpriv_jax.store.stage import StageFolder
 
 
 def describe_custom(thing: Any) -> str:
@@ -93,7 +93,7 @@ class Models:
         imported = self.config.task_model.imported
         return self.current(self.folder.task_model).params()["answers"] if imported else None
 
-    def _imported(self, phase: Phase) -> Imported:
+    def _imported(self, phase: StageFolder) -> Imported:
         results, settings, file = phase.results, self.config.task_model, phase.folder / MODEL_FILE
         if settings.architecture == "onnx":
             network = open_network(file, describe_custom)
@@ -131,7 +131,7 @@ class Models:
         wire = UploadFormat(name_of_policy, policy.length, policy.radices, config.epsilon)
         return Release(name, config, policy, wire, results)
 
-    def current(self, phase: Phase) -> Phase:
+    def current(self, phase: StageFolder) -> StageFolder:
         """The phase, provided that it is finished and built on what the run holds now."""
         again = f"Run `specpriv train` on {self.run.path} again"
         if not phase.hash:

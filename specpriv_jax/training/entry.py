@@ -13,11 +13,12 @@ from specpriv_jax.console import say
 from specpriv_jax.data.sources import named_by_user
 from specpriv_jax.engine import devices, hosts
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.imported import opening
+from specpriv_jax.providers import opening
 from specpriv_jax.run import Run
 from specpriv_jax.settings.parse import merge, to_plain
-from specpriv_jax.settings.schema import Config, RuntimeConfig
+from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import nest, read_explicit
+from specpriv_jax.settings.training import RuntimeConfig
 from specpriv_jax.store.data import ARRAYS
 from specpriv_jax.store.layout import RunFolder
 from specpriv_jax.store.models import Models, describe_custom

@@ -13,8 +13,8 @@ from specpriv_jax.data.records import UNKNOWN
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import write_bytes
-from specpriv_jax.imported.adapter import Function, Imported
-from specpriv_jax.imported.opening import MODEL_FILE, Opened
+from specpriv_jax.providers.adapter import Function, Imported
+from specpriv_jax.providers.opening import MODEL_FILE, Opened
 from specpriv_jax.store import data as run_data
 from specpriv_jax.training.context import Context
 from specpriv_jax.training.stages import Results

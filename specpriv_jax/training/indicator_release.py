@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.phases import codes
 from specpriv_jax.release import indicator, selection
 from specpriv_jax.release.indicator import IndicatorPolicy
 from specpriv_jax.settings.schema import ReleaseConfig
 from specpriv_jax.training.context import Context
-from specpriv_jax.training.stages import Results, run_phase
+from specpriv_jax.training.stages import Results
 
 Selection = Callable[[np.ndarray], Sequence[int]]
 _CARRIER_STEPS, _CARRIER_BATCH = 80, 64

@@ -11,14 +11,14 @@ from specpriv_jax.data import cache, sources, splits
 from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
 from specpriv_jax.errors import SpecprivError, spelled
 from specpriv_jax.files import digest
-from specpriv_jax.imported.opening import Opened
+from specpriv_jax.providers.opening import Opened
 from specpriv_jax.settings.checks import check_against_labels, check_config
 from specpriv_jax.settings.parse import flatten, merge, parse, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import read_preset
 from specpriv_jax.store import data as run_data
 from specpriv_jax.store.layout import RunFolder
-from specpriv_jax.store.phase import Phase
+from specpriv_jax.store.stage import StageFolder
 
 _RUN_SETTINGS = ("preset", "seed", "data", "autoencoder")
 _TASK_SETTINGS = ("task_model", "indicator", "tuning", "releases", "default_release", "audit")
@@ -118,7 +118,7 @@ def _has_finished_work(run: RunFolder) -> bool:
     return any(phase.hash for phase in (run.autoencoder, *phases))
 
 
-def _custom_differences(phase: Phase, custom: Mapping[str, str]) -> list[str]:
+def _custom_differences(phase: StageFolder, custom: Mapping[str, str]) -> list[str]:
     stored = phase.record["settings"].get("custom", {})
     return [
         f"{part}={name} (trained with {stored.get(part, 'the built-in one')})"

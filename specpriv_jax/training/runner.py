@@ -11,14 +11,15 @@ from specpriv_jax.data.sources import preprocessing_of
 from specpriv_jax.engine import hosts
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.files import digest
-from specpriv_jax.imported.opening import Opened
+from specpriv_jax.providers.opening import Opened
 from specpriv_jax.release.record import Policy, policy_hash
 from specpriv_jax.release.tuned import TunedPolicy
 from specpriv_jax.settings.parse import to_plain
-from specpriv_jax.settings.schema import ReleaseConfig, RuntimeConfig
+from specpriv_jax.settings.schema import ReleaseConfig
+from specpriv_jax.settings.training import RuntimeConfig
 from specpriv_jax.store.layout import RunFolder
 from specpriv_jax.store.models import describe_custom
-from specpriv_jax.store.phase import Phase, copy_folder
+from specpriv_jax.store.stage import StageFolder, copy_folder
 from specpriv_jax.training import indicator_release, stages, tuned_release
 from specpriv_jax.training.context import Context
 from specpriv_jax.training.importing import import_task_model
@@ -42,7 +43,7 @@ class Runner:
         context, run, task = self.context, self.context.models.run, self.context.models.folder
         plain, data = to_plain(context.config), {"data": run.record["data"]["hash"]}
 
-        def train(name: str, phase: Phase, parents: Any, stage: Any, **options: Any) -> str:
+        def train(name: str, phase: StageFolder, parents: Any, stage: Any, **options: Any) -> str:
             settings = {"seed": plain["seed"], name: plain[name]}
             if name == "autoencoder":
                 settings["custom"] = self.custom
@@ -84,20 +85,24 @@ class Runner:
         _announce(name, phase.results)
 
     def _ensure(
-        self, phase: Phase, settings: Any, parents: Mapping[str, str], build: Callable[[], Results]
+        self,
+        phase: StageFolder,
+        settings: Any,
+        parents: Mapping[str, str],
+        build: Callable[[], Results],
     ) -> None:
         if self._begin(phase, settings, parents):
             started = time.monotonic()
             phase.finish(build(), time.monotonic() - started)
 
-    def _begin(self, phase: Phase, settings: Any, parents: Mapping[str, str]) -> bool:
+    def _begin(self, phase: StageFolder, settings: Any, parents: Mapping[str, str]) -> bool:
         """Whether the phase has work left, once a stale one is set aside and the donor's copied."""
         run = self.context.models.run
         relative = phase.folder.relative_to(run.path)
         if phase.record and (reason := self._objection(phase, settings, parents)):
             phase.set_aside(reason)
         if self.donor and not phase.folder.exists():
-            gift = Phase(self.donor.path / relative)
+            gift = StageFolder(self.donor.path / relative)
             if gift.hash and not self._objection(gift, settings, parents):
                 copy_folder(gift.folder, phase.folder)
                 say(f"{relative}: copied from {self.donor.path}.")
@@ -107,7 +112,9 @@ class Runner:
             phase.begin(settings, parents)
         return not phase.hash
 
-    def _objection(self, phase: Phase, settings: Any, parents: Mapping[str, str]) -> str | None:
+    def _objection(
+        self, phase: StageFolder, settings: Any, parents: Mapping[str, str]
+    ) -> str | None:
         record = phase.record
         if record["built_on"] != parents:
             return "was built on something that has changed"

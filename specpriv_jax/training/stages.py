@@ -11,7 +11,7 @@ from specpriv_jax.data import targets
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop, initialise
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.objectives import vae
@@ -21,12 +21,6 @@ from specpriv_jax.training.context import Context, posterior
 
 Results = dict[str, Any]
 _PRINCIPAL_VALUES = 320_000_000  # pixel values that the principal start holds in memory
-
-
-def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
-    """Trains the module `phase` from its `init`, and returns its parameters."""
-    state = initialise(phase.init, problem, feed.seed ^ 1, *extras)
-    return loop.run(phase.step, problem, state, feed, problem.steps).params
 
 
 def train_autoencoder(context: Context, loop: Loop, loss: Callable | None = None) -> Results:

@@ -5,7 +5,7 @@ from scipy import special
 
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import codes
 from specpriv_jax.release import tuned
@@ -13,7 +13,7 @@ from specpriv_jax.release.tuned import Quantiser, TunedPolicy
 from specpriv_jax.settings.checks import fewest_bits
 from specpriv_jax.settings.schema import ReleaseConfig
 from specpriv_jax.training.context import Context
-from specpriv_jax.training.stages import Results, hidden_columns, run_phase
+from specpriv_jax.training.stages import Results, hidden_columns
 
 _CODEBOOK_STEPS = 150
 

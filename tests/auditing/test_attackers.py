@@ -5,7 +5,7 @@ from support import dataset_of, splits_of
 from specpriv_jax.auditing import attackers, identity
 from specpriv_jax.auditing.leakage import Scorer
 from specpriv_jax.auditing.subject import Subject
-from specpriv_jax.settings.schema import AuditConfig
+from specpriv_jax.settings.audit import AuditConfig
 
 SIZES = (2000, 500, 500, 1000)
 COUNT = sum(SIZES)

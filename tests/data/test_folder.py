@@ -5,7 +5,7 @@ from PIL import Image
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.data import cache, sources, splits, table
-from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.settings.data import DataConfig
 
 TABLE = "file,Smiling,pet\na.png,1,cat\nb.png,0,\nc.png,,dog\n"
 

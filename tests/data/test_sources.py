@@ -14,7 +14,7 @@ from PIL import Image
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.data import arrays, cache, celeba, dsprites, mnist, sources, sprites
-from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.settings.data import DataConfig
 
 DIGITS = np.random.default_rng(0).integers(0, 256, (30, 28, 28), np.uint8)
 PAGE = b"<!DOCTYPE html><html>Quota exceeded</html>"

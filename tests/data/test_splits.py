@@ -8,7 +8,7 @@ from support import dataset_of
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.data import arrays, cache
 from specpriv_jax.data.splits import split
-from specpriv_jax.settings.schema import DataConfig
+from specpriv_jax.settings.data import DataConfig
 
 
 @given(st.integers(0, 1000))

@@ -5,13 +5,13 @@ import pytest
 from support import assert_trees_close
 
 from specpriv_jax import SpecprivError
+from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import checkpoints, optimizers
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.engine.slicing import sliced_mean
-from specpriv_jax.settings.schema import OptimizerConfig, RuntimeConfig
+from specpriv_jax.settings.training import OptimizerConfig, RuntimeConfig
 
 
 @pytest.mark.parametrize("name", ["rmsprop", "sgd"])

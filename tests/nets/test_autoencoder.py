@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from specpriv_jax.nets import principal, spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import ResNet18
-from specpriv_jax.settings.schema import AutoencoderConfig
+from specpriv_jax.settings.training import AutoencoderConfig
 
 
 def waves(seed, size=29, count=64):

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from support import assert_trees_close
 
-from specpriv_jax.nets import conv, cpu_conv
+from specpriv_jax.backend import cpu_conv
+from specpriv_jax.nets import conv
 
 
 def value_and_gradients(function, x, w, stride, pad):

@@ -5,12 +5,11 @@ from problems import IMAGES, KEY, autoencoder_problem, planted
 from support import assert_trees_close
 
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.phases import autoencoder, indicator
 from specpriv_jax.release.selection import by_psi
-from specpriv_jax.settings import schema
+from specpriv_jax.settings.training import GanConfig
 from specpriv_jax.training import stages
-from specpriv_jax.training.stages import run_phase
 
 
 @pytest.mark.parametrize(
@@ -40,7 +39,7 @@ def stepped(**choices):
 
 def test_only_the_gans_feature_loss_reaches_the_encoder():
     without, with_gan, with_features = (
-        stepped(gan=schema.GanConfig(widths=(4,), **choices))
+        stepped(gan=GanConfig(widths=(4,), **choices))
         for choices in ({}, {"weight": 1}, {"weight": 1, "features": 100})
     )
     assert_trees_close(with_gan["encoder"], without["encoder"], atol=1e-7)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from onnx import helper
 
-from specpriv_jax.imported import windows
+from specpriv_jax.onnx_io import windows
 
 Array = jax.Array
 

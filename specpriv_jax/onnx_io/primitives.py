@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from specpriv_jax.deploy.builder import Builder, Value, ints, is_fixed
+from specpriv_jax.onnx_io.builder import Builder, Value, ints, is_fixed
 
 Rule = Callable[..., Any]
 _END = 2**62

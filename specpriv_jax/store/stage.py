@@ -16,6 +16,7 @@ from specpriv_jax.files import digest, read_json, write_json
 FORMAT_VERSION = 1
 ARCHITECTURE_VERSION = 1
 RECORD = "phase.json"
+Results = dict[str, Any]  # what a stage found, in JSON's types
 
 
 def read_versioned(path: Path, *required: str) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def read_versioned(path: Path, *required: str) -> dict[str, Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Phase:
+class StageFolder:
     folder: Path
 
     @property

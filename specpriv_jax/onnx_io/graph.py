@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.imported.operators import OPERATORS
+from specpriv_jax.onnx_io.operators import OPERATORS
 
 Array = jax.Array
 MAX_BYTES = 1_000_000_000

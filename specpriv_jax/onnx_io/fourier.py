@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
-from specpriv_jax.deploy.builder import Builder, Tensor, Value
-from specpriv_jax.deploy.primitives import MOVES, RULES, Rule, shape_of
+from specpriv_jax.onnx_io.builder import Builder, Tensor, Value
+from specpriv_jax.onnx_io.primitives import MOVES, RULES, Rule, shape_of
 
 
 class Pair(NamedTuple):

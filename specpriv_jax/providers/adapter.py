@@ -12,7 +12,8 @@ from PIL import Image
 from specpriv_jax.client.preprocess import cut
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.spectrum import as_float
-from specpriv_jax.settings.schema import DataConfig, TaskModelConfig
+from specpriv_jax.settings.data import DataConfig
+from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # Pillow's weights for grey

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from specpriv_jax.backend.cpu_conv import LAYOUT
 from specpriv_jax.nets.conv import convolve
-from specpriv_jax.nets.cpu_conv import LAYOUT
 
 Array = jax.Array
 

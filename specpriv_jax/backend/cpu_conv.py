@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from specpriv_jax.engine.slicing import dividing
-from specpriv_jax.nets.patches import THIN, patch_conv
+from specpriv_jax.backend.patches import THIN, patch_conv
+from specpriv_jax.backend.slicing import dividing
 
 Array = jax.Array
 LAYOUT = ("NHWC", "HWIO", "NHWC")

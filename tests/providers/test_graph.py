@@ -9,7 +9,7 @@ import pytest
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
-from specpriv_jax.imported import graph, operators
+from specpriv_jax.onnx_io import graph, operators
 
 GRAPHS = Path(__file__).with_name("graphs")
 X = np.random.default_rng(0).random((3, 3, 32, 32), np.float32)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from specpriv_jax.engine import compute
+from specpriv_jax.backend import compute
 
 Array = jax.Array
 Loss = Callable[[Any, Any, Any], Array]
@@ -19,6 +19,13 @@ _SLICE_PIXELS = 8 * 64 * 64
 def slice_size(image_side: int, dense: bool = False) -> int:
     """Twice as many where large `dense` layers must be read again for every slice."""
     return max(1, (1 + dense) * _SLICE_PIXELS // image_side**2)
+
+
+def serving_slice(stack: Any) -> int | None:
+    """How many codes to take through `stack.serve` and back at a time."""
+    if stack.lookup is not None:
+        return None
+    return slice_size(stack.autoencoder.size, stack.autoencoder.config.decoder != "conv")
 
 
 def sliced_mean(loss: Loss, inputs: Any, batch: Any, size: int | None, codes: Any = None) -> Array:

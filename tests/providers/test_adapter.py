@@ -5,9 +5,10 @@ from scipy import special
 from specpriv_jax import SpecprivError
 from specpriv_jax.data.records import Label
 from specpriv_jax.data.sources import preprocessing_of
-from specpriv_jax.imported.adapter import Function, Imported, View
-from specpriv_jax.imported.opening import Opened
-from specpriv_jax.settings.schema import DataConfig, TaskModelConfig
+from specpriv_jax.providers.adapter import Function, Imported, View
+from specpriv_jax.providers.opening import Opened
+from specpriv_jax.settings.data import DataConfig
+from specpriv_jax.settings.task_model import TaskModelConfig
 
 DATA = DataConfig(size=32, channels=3, crop=0.9)
 RAMP = np.linspace(0, 255, 120)

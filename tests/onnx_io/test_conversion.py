@@ -7,12 +7,12 @@ from problems import IMAGES, KEY
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
-from specpriv_jax.deploy import conversion, primitives
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
+from specpriv_jax.onnx_io import conversion, primitives
 from specpriv_jax.release import indicator
 from specpriv_jax.release.tuned import fit_quantiser
-from specpriv_jax.settings.schema import AutoencoderConfig
+from specpriv_jax.settings.training import AutoencoderConfig
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((200, 4), np.float32)

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from specpriv_jax.backend import compute
 from specpriv_jax.client.sessions import run_session, session_of
-from specpriv_jax.deploy import fourier
-from specpriv_jax.deploy.builder import Builder, is_fixed
-from specpriv_jax.deploy.primitives import RULES
-from specpriv_jax.engine import compute
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.onnx_io import fourier
+from specpriv_jax.onnx_io.builder import Builder, is_fixed
+from specpriv_jax.onnx_io.primitives import RULES
 
 _CALLS = (
     "jit",

@@ -12,7 +12,7 @@ import numpy as np
 from specpriv_jax.data.records import MAX_CLASSES, Label
 from specpriv_jax.data.table import class_key
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.imported.adapter import Function, View
+from specpriv_jax.providers.adapter import Function, View
 from specpriv_jax.settings.schema import Config
 
 MODEL_FILE = "model.onnx"  # a run's own copy, in the task model's folder
@@ -65,7 +65,7 @@ class Opened:
 def open_network(source: str | Path | Callable, describe: Callable[[Any], str]) -> Any:
     if callable(source):
         return Function(describe(source), source)
-    from specpriv_jax.imported import graph
+    from specpriv_jax.onnx_io import graph
 
     return graph.read(Path(source).expanduser())
 
@@ -77,7 +77,7 @@ def try_out(network: Any, config: Config) -> Opened:
     if isinstance(network, Function):
         outputs = jax.eval_shape(network, {}, x).shape[1]
     else:
-        from specpriv_jax.imported import graph
+        from specpriv_jax.onnx_io import graph
 
         outputs = graph.require_agreement(network, x).shape[1]
     if outputs > MAX_CLASSES:

@@ -1,0 +1,1 @@
+"""What exists only for a device's speed. Nothing here changes a result beyond rounding."""

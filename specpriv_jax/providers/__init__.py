@@ -1,0 +1,1 @@
+"""Task models: `base.py` has the interface, and each kind is one module."""
