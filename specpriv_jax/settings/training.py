@@ -97,3 +97,4 @@ class RuntimeConfig:
     steps_per_dispatch: Annotated[int, Range(1, 1000)] = 10
     precision: Literal["float32", "bfloat16"] = "float32"
     resident: Literal["auto", "always", "never"] = "auto"
+    tensorboard: bool = False
