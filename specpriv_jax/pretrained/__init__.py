@@ -1,0 +1,1 @@
+"""Frozen pretrained networks, and the features that they give for pictures."""
