@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
+from jax import lax
 
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.onnx_io.builder import Builder, Value, ints
@@ -34,7 +35,8 @@ class Block(nn.Module):
         attended = (shares @ value).swapaxes(1, 2).reshape(x.shape)
         x = x + nn.Dense(width, name="mix")(attended)
         normed = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm2")(x)
-        hidden = nn.gelu(nn.Dense(self.hidden, name="up")(normed), approximate=False)
+        hidden = nn.Dense(self.hidden, name="up")(normed)
+        hidden *= 0.5 + 0.5 * lax.erf(hidden * 0.5**0.5)  # `nn.gelu` takes the slower erfc
         return x + nn.Dense(width, name="down")(hidden)
 
 
