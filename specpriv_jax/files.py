@@ -1,10 +1,12 @@
 """Writing files whole or not at all, and naming content by its hash."""
 
+import contextlib
+import errno
 import hashlib
 import json
 import os
-import threading
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +17,46 @@ from specpriv_jax.errors import SpecprivError
 
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("SPECPRIV_CACHE") or platformdirs.user_cache_dir("specpriv"))
+    """Where downloads and decoded data are kept."""
+    folder = os.environ.get("SPECPRIV_CACHE") or platformdirs.user_cache_dir("specpriv")
+    return Path(folder).expanduser()
+
+
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """Changes with the file's content, even if a copy restores the time of its last change."""
+    status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a full disk, or any other refusal while `path` is written, into one message."""
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = error.strerror if is_full else error
+        advice = " Make room, and run the same command again." if is_full else ""
+        raise SpecprivError(f"Cannot write {path}: {cause}.{advice}") from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Replaces `path` atomically, so a killed process leaves the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
-    with scratch.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(path)
+    """Replaces `path` atomically, so a kill or a full disk leaves the old file or the new one."""
+    scratch = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes strict JSON, atomically."""
     write_bytes(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
 
 
@@ -37,7 +64,7 @@ def read_json(path: Path, *required: str) -> dict[str, Any]:
     """Reads a JSON object that must hold the `required` keys."""
     try:
         value = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (RecursionError, ValueError) as error:
         raise SpecprivError(f"{path} is damaged: {error}") from error
     if not isinstance(value, dict) or not all(key in value for key in required):
         raise SpecprivError(f"{path} is damaged: expected an object with {', '.join(required)}.")

@@ -4,11 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from specpriv_jax.client.preprocess import IMAGE_SUFFIXES
+from specpriv_jax.client.photos import IMAGE_SUFFIXES
 from specpriv_jax.errors import SpecprivError
-
-# Photos that cannot be decoded here are found too, so that they are named rather than passed over.
-_SUFFIXES = IMAGE_SUFFIXES | {".avif", ".heic", ".heif"}
 
 
 def images_under(folder: Path, skip: Path | None = None) -> list[Path]:
@@ -22,7 +19,7 @@ def images_under(folder: Path, skip: Path | None = None) -> list[Path]:
         seen.add(place.resolve())
         folders[:] = sorted(n for n in folders if not n.startswith(".") and n != "__MACOSX")
         files = (place / name for name in names if not name.startswith("."))
-        found += [file for file in files if file.suffix.lower() in _SUFFIXES]
+        found += [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     return sorted(found)
 
 

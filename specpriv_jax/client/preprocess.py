@@ -1,46 +1,71 @@
 """From a photo to the square uint8 array that the encoder takes, in training and in use."""
 
-import struct
-import warnings
-from dataclasses import dataclass
+import dataclasses
+import math
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 
+from specpriv_jax.client import photos
 from specpriv_jax.errors import SpecprivError
 
-MAX_PIXELS = 120_000_000
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
-# Pillow knows more formats, some of which (EPS) start other programs.
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-_DAMAGE = (OSError, ValueError, SyntaxError, TypeError, struct.error)  # as Pillow reports it
-_TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+Photo = str | Path | Image.Image | np.ndarray
+# A JPEG that is decoded at a reduced scale keeps this many pixels on its shorter side, and this
+# many for each pixel of the result.
+_LEAST_SIDE, _OVERSAMPLING = 256, 1.5
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """Cuts a square of `crop` times the shorter side and resizes it to `size` pixels."""
+    """Cuts a square of `crop` times the shorter side and resizes it to `size` pixels.
+
+    Attributes:
+      version: 2 reads HEIC and AVIF, follows colour profiles, refuses deep images of unknown
+        scale, and decodes large JPEGs at a reduced scale. 1 does none of these.
+      white_level: The value of white in images of more than 8 bits.
+    """
 
     size: int
     channels: int
     crop: float = 1.0
     crop_center_y: float = 0.5
+    version: int = 1
+    white_level: float | None = None
 
-    def __call__(self, image: Image.Image | np.ndarray) -> np.ndarray:
-        """Takes a Pillow image or a uint8 array; returns uint8 of shape (size, size, channels)."""
-        return cut(image, (self.size, self.size, self.channels), self.crop, self.crop_center_y)
+    def __call__(self, photo: Photo) -> np.ndarray:
+        """Takes a file, a Pillow image or a uint8 array; returns uint8 (size, size, channels)."""
+        if isinstance(photo, str | Path):
+            photo = self.open(Path(photo), str(photo), self.size / self.crop)
+        elif isinstance(photo, Image.Image):
+            photo = photos.develop(photo, "The image", self.version, self.white_level)
+        else:
+            photo = _checked(np.asarray(photo))
+        return cut(photo, (self.size, self.size, self.channels), self.crop, self.crop_center_y)
+
+    def open(self, file: Path | IO[bytes], name: str, side: float | None = None) -> Image.Image:
+        """Decodes a file, upright, as RGB or grey. Errors call it `name`.
+
+        `side` is what its shorter side will be resized to, which lets a JPEG decode faster.
+        """
+        with photos.opened(file, name, self.version) as image:
+            if side and self.version > 1 and image.format in ("JPEG", "MPO"):
+                least = max(_LEAST_SIDE, math.ceil(_OVERSAMPLING * side))
+                image.draft(None, (least, least))
+            return photos.develop(image, name, self.version, self.white_level)
+
+    def describe(self) -> dict[str, float]:
+        """The fields, as manifests and hashes hold them: version 1 goes without saying."""
+        fields = dataclasses.asdict(self)
+        if self.version == 1:
+            del fields["version"]
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
+    """Decodes a file at its full size, by version 1. Errors call it `name`."""
+    return Preprocessing(1, 3).open(file, name)
 
 
 def cut(
@@ -50,13 +75,18 @@ def cut(
     center_y: float,
     stretch: bool = False,
 ) -> np.ndarray:
-    """Resizes `crop` of the largest box of `shape`'s proportions, or of the whole image."""
+    """Resizes `crop` of the largest box of `shape`'s proportions, or of the whole image.
+
+    `image` is a uint8 array, or comes from `Preprocessing.open`. The result is uint8 of `shape`.
+    """
     if isinstance(image, np.ndarray):
         image = image[..., None] if image.ndim == 2 else image
         if image.shape == shape and crop == 1:
             return image
         image = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
-    image = _opaque_8_bit(image).convert("L" if shape[2] == 1 else "RGB")
+    if image.mode not in ("L", "RGB"):
+        image = photos.develop(image, "The image", 1, None)
+    image = image.convert("L" if shape[2] == 1 else "RGB")
     aspect = image.width / image.height if stretch else shape[1] / shape[0]
     height = crop * min(image.height, image.width / aspect)
     width = min(height * aspect, image.width)
@@ -67,42 +97,10 @@ def cut(
     return np.asarray(resized).reshape(shape)
 
 
-def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
-    """Decodes a file, upright. Errors call it `name`."""
-    too_large = SpecprivError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of sizes under our own limit, and of odd metadata
-            with Image.open(file, formats=_FORMATS) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise too_large
-                return _upright(image)
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except UnidentifiedImageError as error:
-        raise SpecprivError(f"{name} is not an image in {', '.join(_FORMATS)} format.") from error
-    except _DAMAGE as error:
-        raise SpecprivError(f"{name} cannot be read as an image: {error}") from error
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` also rewrites the tags, and fails on any that is malformed."""
-    image.load()  # this already turns a TIFF, and drops its tag
-    try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
-        turn = None
-    return image.copy() if turn is None else image.transpose(turn)
-
-
-def _opaque_8_bit(image: Image.Image) -> Image.Image:
-    if image.mode == "LAB":  # Pillow converts it to nothing else
-        return image.convert("RGB")
-    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey instead of scaling it
-        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.mode == "F":
-        return Image.fromarray((np.asarray(image) * 255).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(white, image.convert("RGBA"))
-    return image
+def _checked(array: np.ndarray) -> np.ndarray:
+    has_image_shape = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
+    if array.dtype != np.uint8 or not array.size or not has_image_shape:
+        raise SpecprivError(
+            f"Expected one uint8 image, channels last, not {array.dtype} of {array.shape}."
+        )
+    return array

@@ -5,27 +5,41 @@ from typing import Any
 
 import numpy as np
 
+from specpriv_jax.data import columns, measurements
 from specpriv_jax.data.records import MAX_CLASSES, UNKNOWN, Annotations, Label, Source
 from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.settings.data import NEWEST_READER, DataConfig
+
+_USUAL = DataConfig(reader=NEWEST_READER)
 
 
-def read(data: Mapping[str, Any]) -> Source:
-    """Takes {"images": array, "labels": {name: column}} and optionally "identities"."""
+def read(data: Mapping[str, Any], config: DataConfig = _USUAL) -> Source:
+    """Takes {"images": array, "labels": {name: column}} and optionally "identities".
+
+    Of `config`, only `label_columns`, `number_columns` and `reader` matter.
+    """
     for key in data:
         if key not in ("images", "labels", "identities"):
             raise unknown("key of data", key, ("images", "labels", "identities"))
     if "images" not in data or not isinstance(data.get("labels"), Mapping):
         raise SpecprivError("data needs 'images', and 'labels' as a mapping of name to column.")
     images = _as_bytes(np.asarray(data["images"]))
-    labels = {
-        str(name): _label(_column(values, len(images), f"Label '{name}'"), name)
+    given = {
+        str(name): _column(values, len(images), f"Label '{name}'")
         for name, values in data["labels"].items()
     }
+    kinds = measurements.declared_kinds(given, config)
+    labels, numbers = {}, {}
+    for name, column in given.items():
+        values = _measurements(column, name, kinds.get(name), config.reader)
+        if values is None:
+            labels[name] = _label(column, name)
+        else:
+            numbers[name] = values
     identities = data.get("identities")
     if identities is not None:
-        people = _column(identities, len(images), "identities")
-        identities = np.unique(people.astype(str), return_inverse=True)[1]
-    return Source(len(images), lambda: images, Annotations(labels, identities))
+        identities = _people(_column(identities, len(images), "identities"), config.reader)
+    return Source(len(images), lambda: images, Annotations(labels, identities, numbers=numbers))
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:
@@ -47,6 +61,30 @@ def _column(values: Any, count: int, name: str) -> np.ndarray:
     if column.shape != (count,):
         raise SpecprivError(f"{name} has shape {column.shape}, but there are {count} images.")
     return column
+
+
+def _people(column: np.ndarray, reader: int) -> np.ndarray:
+    """A number for each person. Each image whose person is unknown gets one of its own."""
+    people = column.astype(str).tolist()
+    if reader > 1:
+        people = [f" {row}" if columns.is_nobody(name) else name for row, name in enumerate(people)]
+    return np.unique(people, return_inverse=True)[1]
+
+
+def _measurements(
+    column: np.ndarray, name: str, kind: str | None, reader: int
+) -> np.ndarray | None:
+    """The column as float64 with NaN for unknown, or None if it is a label."""
+    if kind == "label" or (kind is None and (reader == 1 or column.dtype.kind in "SU")):
+        return None
+    try:
+        values = column.astype(np.float64)  # None becomes NaN
+    except (TypeError, ValueError) as error:
+        if kind == "number":
+            raise SpecprivError(f"'{name}' is in data.number_columns, but {error}.") from error
+        return None
+    values[~np.isfinite(values)] = np.nan
+    return values if kind == "number" or measurements.is_measurement(name, values) else None
 
 
 def _label(column: np.ndarray, name: str) -> Label:

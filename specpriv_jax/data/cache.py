@@ -1,104 +1,152 @@
 """Decoded data sets on disk: raw pixels to memory-map, and their annotations."""
 
+import functools
 import hashlib
-import itertools
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from specpriv_jax.client.preprocess import Preprocessing, open_image
+from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.console import progress, say
+from specpriv_jax.data import decoding
 from specpriv_jax.data.records import Annotations, Dataset, Label, Source
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import digest, read_json, write_json
+from specpriv_jax.files import digest, read_json, stamp, write_json, writing
 
-VERSION = 1
+VERSION = 2
+_PIXELS, _ARRAYS, _RECORD = "images.bin", "annotations.npz", "dataset.json"
 _OPTIONAL = ("identities", "factors", "official_test", "official_validation")
-
-
-def pictures(
-    source: Source,
-    transform: Callable[[Any], np.ndarray],
-    limit: int | None,
-    report: Callable = say,
-) -> Iterator[tuple[int, np.ndarray]]:
-    """The rows and transformed images of the source, or of `limit` spread evenly over it.
-
-    A file that cannot be read is reported and left out.
-    """
-    chosen = np.zeros(source.count, bool)
-    count = min(source.count, limit or source.count)
-    chosen[np.linspace(0, source.count - 1, count).round().astype(np.int64)] = True
-    for row, image in itertools.compress(enumerate(source.images()), chosen):
-        try:
-            opened = open_image(image, str(image)) if isinstance(image, Path) else image
-        except SpecprivError as error:
-            report(f"Skipped: {error}")
-        else:
-            yield row, transform(opened)
+_DAMAGE = (
+    *(AttributeError, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError),
+    *(SpecprivError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def write(source: Source, preprocessing: Preprocessing, limit: int | None, folder: Path) -> None:
-    """Decodes the source into the new `folder`."""
+    """Decodes the source, or `limit` images spread over it, into the new `folder`.
+
+    A file that cannot be read is named and left out. A failure leaves nothing behind.
+    """
     scratch = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    most, count = min(source.count, limit or source.count), 0
-    rows, hashes = np.zeros(most, np.int64), np.zeros(most, np.uint64)
-    # Plain writes, since a writable mapping would count against the process's memory.
-    with (scratch / "images.bin").open("wb") as file, progress("decoding", most) as bar:
-        for row, picture in pictures(source, preprocessing, limit):
-            pixels = picture.tobytes()
-            file.write(pixels)
-            rows[count], hashes[count] = row, int.from_bytes(hashlib.sha256(pixels).digest()[:8])
-            count += 1
-            bar.update()
-    if not count:
-        raise SpecprivError("None of the images could be read.")
-    rows, hashes = rows[:count], hashes[:count]
-    annotations = source.annotations
-    arrays = {"hashes": hashes}
-    for index, label in enumerate(annotations.labels.values()):
-        arrays[f"label_{index}"] = label.values[rows]
-    for name in _OPTIONAL:
-        if getattr(annotations, name) is not None:
-            arrays[name] = getattr(annotations, name)[rows]
-    classes = {name: label.classes for name, label in annotations.labels.items()}
-    np.savez(scratch / "annotations.npz", allow_pickle=False, **arrays)
-    write_json(
-        scratch / "dataset.json",
-        {
-            "version": VERSION,
-            "shape": [count, preprocessing.size, preprocessing.size, preprocessing.channels],
-            "classes": classes,
-            "fingerprint": digest({"arrays": arrays, "classes": classes}),
-        },
-    )
-    scratch.rename(folder)
+    try:
+        with writing(folder):
+            scratch.mkdir(parents=True)
+            _fill(scratch, source, preprocessing, decoding.spread(source.count, limit))
+            scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def read(folder: Path) -> Dataset:
-    record = read_json(folder / "dataset.json", "shape", "classes", "fingerprint")
+    """The data set in `folder`, once its annotations and pixels match their hashes."""
     try:
-        images = np.memmap(folder / "images.bin", np.uint8, "r", shape=tuple(record["shape"]))
-        with np.load(folder / "annotations.npz", allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (EOFError, OSError, ValueError, zipfile.BadZipFile) as error:
+        return _read(folder)
+    except _DAMAGE as error:
         raise SpecprivError(
-            f"The decoded data in {folder} is damaged ({error}). Delete that folder and try again."
+            f"The decoded data in {folder} is damaged ({error}). Delete that folder, and pass the "
+            "original data again."
         ) from error
-    labels = {
-        name: Label(arrays[f"label_{index}"], tuple(classes))
-        for index, (name, classes) in enumerate(record["classes"].items())
+
+
+def _fill(folder: Path, source: Source, preprocessing: Preprocessing, chosen: np.ndarray) -> None:
+    rows, hashes, notes = _write_pixels(folder / _PIXELS, source, preprocessing, chosen)
+    annotations = source.annotations
+    columns = {name: getattr(annotations, name) for name in _OPTIONAL}
+    columns |= {f"label_{at}": label.values for at, label in enumerate(annotations.labels.values())}
+    columns |= {f"number_{at}": values for at, values in enumerate(annotations.numbers.values())}
+    arrays = {name: column[rows] for name, column in columns.items() if column is not None}
+    arrays["hashes"] = hashes
+    record = {
+        "version": VERSION,
+        "shape": [len(rows), preprocessing.size, preprocessing.size, preprocessing.channels],
+        "classes": {name: label.classes for name, label in annotations.labels.items()},
+        "numbers": list(annotations.numbers),
+        "left_out": dict(annotations.left_out),
+        "notes": [*source.notes, *notes],
+        "names": None if source.names is None else [source.names[row] for row in rows],
     }
-    annotations = Annotations(labels, *(arrays.get(name) for name in _OPTIONAL))
+    record["fingerprint"] = _fingerprint(arrays, record)
+    if len(rows) < len(chosen):
+        arrays["source_rows"] = rows
+    np.savez(folder / _ARRAYS, allow_pickle=False, **arrays)
+    write_json(folder / _RECORD, record)
+
+
+def _write_pixels(
+    path: Path, source: Source, preprocessing: Preprocessing, chosen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Returns the rows that could be read, their pixels' hashes, and a note on any others."""
+    hashes, readable = np.zeros(len(chosen), np.uint64), np.ones(len(chosen), bool)
+    first_problem = ""
+    # Plain writes, since a writable mapping would count against the process's memory.
+    with path.open("wb") as file, progress("decoding", len(chosen)) as bar:
+        for at, item in enumerate(decoding.items(source, chosen)):
+            try:
+                pixels = decoding.transformed(item, preprocessing, preprocessing).tobytes()
+            except SpecprivError as error:
+                say(f"Skipped: {error}")
+                readable[at], first_problem = False, first_problem or str(error)
+            else:
+                file.write(pixels)
+                hashes[at] = _hash(pixels)
+            bar.update()
+    if not readable.any():
+        raise SpecprivError(f"None of the images could be read. {first_problem}")
+    note = f"Left out {(~readable).sum():,} unreadable file(s). The first: {first_problem}"
+    return chosen[readable], hashes[readable], [note] if first_problem else []
+
+
+def _read(folder: Path) -> Dataset:
+    record = read_json(folder / _RECORD, "shape", "classes", "fingerprint")
+    with np.load(folder / _ARRAYS, allow_pickle=False) as archive:
+        arrays = dict(archive)
+    source_rows = arrays.pop("source_rows", None)
+    if _fingerprint(arrays, record) != record["fingerprint"]:
+        raise ValueError("its annotations do not match their hash")
+    images = np.memmap(folder / _PIXELS, np.uint8, "r", shape=tuple(record["shape"]))
+    if _hash_rows(stamp(folder / _PIXELS), images.shape) != digest(arrays["hashes"]):
+        raise ValueError("its pixels do not match their hashes")
+    labels = {
+        name: Label(arrays[f"label_{at}"], tuple(classes))
+        for at, (name, classes) in enumerate(record["classes"].items())
+    }
+    annotations = Annotations(
+        labels,
+        numbers={name: arrays[f"number_{at}"] for at, name in enumerate(record.get("numbers", ()))},
+        left_out=record.get("left_out", {}),
+        **{name: arrays.get(name) for name in _OPTIONAL},
+    )
     groups = _groups(arrays["hashes"], annotations.identities)
-    return Dataset(images, annotations, groups, record["fingerprint"])
+    names, notes = record.get("names"), record.get("notes", ())
+    return Dataset(images, annotations, groups, record["fingerprint"], names, notes, source_rows)
+
+
+def _fingerprint(arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> str:
+    """Names the pixels and annotations, wherever the files are and whatever they are called."""
+    content = {"arrays": arrays, "classes": record["classes"]}
+    if record.get("numbers"):
+        content["numbers"] = record["numbers"]
+    return digest(content)
+
+
+def _hash(pixels: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(pixels).digest()[:8])
+
+
+@functools.lru_cache
+def _hash_rows(file_stamp: tuple[str, int, int, int], shape: tuple[int, ...]) -> str:
+    """The digest of each image's hash. A process reads an unchanged file through only once."""
+    row_bytes = int(np.prod(shape[1:]))
+    with open(file_stamp[0], "rb") as file:
+        hashes = (_hash(file.read(row_bytes)) for _ in range(shape[0]))
+        return digest(np.fromiter(hashes, np.uint64))
 
 
 def _groups(hashes: np.ndarray, identities: np.ndarray | None) -> np.ndarray:
@@ -114,3 +162,13 @@ def _groups(hashes: np.ndarray, identities: np.ndarray | None) -> np.ndarray:
         links = sparse.csgraph.connected_components(graph, directed=False)[1][links]
     _, first, group = np.unique(links, return_index=True, return_inverse=True)
     return first[group]
+
+
+def pictures(source: Source, transform: Any, limit: int | None, report: Any = say) -> Any:
+    """Superseded by `sources.originals`."""
+    rows = decoding.spread(source.count, limit)
+    for row, item in zip(rows, decoding.items(source, rows), strict=True):
+        try:
+            yield row, decoding.transformed(item, transform, Preprocessing(1, 3))
+        except SpecprivError as error:
+            report(f"Skipped: {error}")

@@ -1,16 +1,13 @@
 """CelebA's aligned faces: a zip or a folder, the official txt tables or Kaggle's CSVs."""
 
-import io
 import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image
 
-from specpriv_jax.client.preprocess import IMAGE_SUFFIXES, open_image
-from specpriv_jax.console import say
+from specpriv_jax.client.photos import IMAGE_SUFFIXES
 from specpriv_jax.data.integrity import reading
 from specpriv_jax.data.records import Annotations, Label, Source
 from specpriv_jax.errors import SpecprivError
@@ -56,8 +53,9 @@ def read(folder: Path) -> Source:
     names = sorted(rows.keys() & members.keys())
     if not names:
         raise SpecprivError(f"No image in {pictures} is listed in {table}.")
-    if len(names) < len(members):
-        say(f"Leaving out {len(members) - len(names)} images that {table} does not list.")
+    notes = [f"Layout: CelebA, with the attributes in {table.name}."]
+    if unlisted := len(members) - len(names):
+        notes.append(f"Left out {unlisted:,} photo(s) that {table.name} does not list.")
     values = np.stack([rows[name] for name in names])
     attributes = [name for name in header if name.lower() != "image_id"]  # Kaggle's first column
     named = len(attributes) == len(set(attributes)) == values.shape[1]
@@ -72,7 +70,7 @@ def read(folder: Path) -> Source:
     }
     identities = _column(find_table(folder, IDENTITIES), names)
     if identities is None:
-        say(f"{folder} lacks {IDENTITIES}.txt, so one person may appear in several splits.")
+        notes.append(f"There is no {IDENTITIES}.txt, so one person may be in several splits.")
     partition = _column(find_table(folder, PARTITION), names) if len(names) == WHOLE else None
     # The paper tests on the official validation and test sets together.
     test = None if partition is None else partition > 0
@@ -80,6 +78,8 @@ def read(folder: Path) -> Source:
         len(names),
         lambda: _images(pictures, [members[name] for name in names]),
         Annotations(labels, identities, official_test=test),
+        [f"img_align_celeba/{name}" for name in names],
+        notes,
     )
 
 
@@ -134,10 +134,9 @@ def _members(pictures: Path) -> dict[str, str]:
     }
 
 
-def _images(pictures: Path, members: list[str]) -> Iterator[Image.Image]:
+def _images(pictures: Path, members: list[str]) -> Iterator[Path | zipfile.Path]:
     if pictures.is_dir():
-        yield from (open_image(pictures / member, str(pictures / member)) for member in members)
+        yield from (pictures / member for member in members)
         return
     with reading(pictures), zipfile.ZipFile(pictures) as archive:
-        for member in members:
-            yield open_image(io.BytesIO(archive.read(member)), f"{member} in {pictures}")
+        yield from (zipfile.Path(archive, member) for member in members)

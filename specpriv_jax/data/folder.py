@@ -1,23 +1,19 @@
-"""A user's own photos: listed in labels.csv, in a folder for each class, or without labels."""
+"""A user's own photos: listed in a table, in a folder for each class, or without labels."""
 
 import collections
-from collections.abc import Callable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from specpriv_jax.console import say
-from specpriv_jax.data import table
+from specpriv_jax.data import columns, layouts, matching, split_names, table
+from specpriv_jax.data.cells import folded
 from specpriv_jax.data.records import MAX_CLASSES, UNKNOWN, Annotations, Label, Source
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.settings.data import DataConfig
 
 CLASS_LABEL = "class"
-_TRAIN, _VALIDATION, _TEST = range(3)
-_SPLITS = {
-    **dict.fromkeys(("", "train", "training"), _TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), _VALIDATION),
-    **dict.fromkeys(("test", "testing"), _TEST),
-}
 _NAMED = 20  # missing files are named up to this many
 
 
@@ -28,104 +24,67 @@ def find_table(path: Path) -> Path | None:
     return next(tables, None)
 
 
-def read_folders(root: Path, files: Sequence[Path]) -> Source:
-    """`root/[split/]class/...`. Classes are in the order of PyTorch's ImageFolder."""
-    places = [file.relative_to(root).parts[:-1] for file in files]
-    masks: tuple = (None, None)
-    if all(place and place[0].casefold() in _SPLITS for place in places):
-        masks = _split_masks(np.array([_SPLITS[place[0].casefold()] for place in places]))
-        places = [place[1:] for place in places]
-    classes = sorted({place[0] for place in places if place})
-    if len(classes) > MAX_CLASSES:
-        raise SpecprivError(f"{root} has {len(classes)} class folders; the limit is {MAX_CLASSES}.")
-    index = {name: number for number, name in enumerate(classes)}
-    values = np.array([index[place[0]] if place else UNKNOWN for place in places], np.int32)
-    labels = {CLASS_LABEL: Label(values, tuple(classes))} if len(classes) > 1 else {}
-    return Source(len(files), lambda: files, Annotations(labels, None, None, *masks))
+def read_folders(root: Path, files: Sequence[Path], config: DataConfig) -> Source:
+    """Reads classes and splits from the files' folders. Classes are in ImageFolder's order."""
+    names = _names(root, files)
+    layout = layouts.understand(names) if config.reader > 1 else layouts.literal(names)
+    kept = list(layout.places)
+    folders = [place.class_folder for place in layout.places.values()]
+    label = _class_label(folders, merge_spellings=config.reader > 1)
+    if len(label.classes) > MAX_CLASSES:
+        raise SpecprivError(
+            f"{root} has {len(label.classes)} class folders; the limit is {MAX_CLASSES}."
+        )
+    labels = {CLASS_LABEL: label} if len(label.classes) > 1 else {}
+    masks = split_names.held_out([place.part for place in layout.places.values()])
+    return Source(
+        len(kept),
+        lambda: (root / name for name in kept),
+        Annotations(labels, None, None, *masks),
+        kept,
+        layout.notes,
+    )
 
 
-def read_table(path: Path, files: Sequence[Path]) -> Source:
+def read_table(path: Path, files: Sequence[Path], config: DataConfig) -> Source:
     """`files` are the images under the table's folder. No row can name any other."""
-    contents = table.read(path)
-    rows = _rows_by_file(path, contents, files)
-    if len(rows) < len(files):
-        say(f"Leaving out {len(files) - len(rows):,} images that {path} does not list.")
-    labels, identities, most_classes = {}, None, min(MAX_CLASSES, 20 + len(rows) // 2)
-    masks: tuple = (None, None)
-    for name, column in contents.columns.items():
-        cells, key = [column[row] for row in rows.values()], table.heading_key(name)
-        if key == "identity":
-            people = [table.canonical(cell) or f" {row}" for row, cell in enumerate(cells)]
-            identities = np.unique(people, return_inverse=True)[1]
-        elif key == "split":
-            masks = _split_masks(_splits(path, cells, [contents.lines[r] for r in rows.values()]))
-        elif len((label := table.label_of(cells)).classes) <= most_classes:
-            labels[name] = label
-        else:
-            say(f"Column '{name}' is not used as a label: it has {len(label.classes):,} values.")
-    return Source(len(rows), lambda: rows, Annotations(labels, identities, None, *masks))
-
-
-def _rows_by_file(path: Path, contents: table.Table, files: Sequence[Path]) -> dict[Path, int]:
-    """In the order of the files, so that sorting the table changes nothing."""
-    look_up, missing = _finder(path.parent, files), []
-    rows: dict[Path, int] = {}
-    for row, (line, cell) in enumerate(zip(contents.lines, contents.files, strict=True)):
-        matches = look_up(cell)
-        if len(matches) > 1:
-            raise SpecprivError(
-                f"{path}, line {line}: '{cell}' could be {matches[0]} or {matches[1]}. Give its "
-                "path from the table's folder."
-            )
-        if not matches:
-            missing.append(f"line {line} of {path} names '{cell}', which is not an image there.")
-            continue
-        first = rows.setdefault(matches[0], row)
-        for name, column in contents.columns.items() if first != row else ():
-            if table.canonical(column[first]) != table.canonical(column[row]):
-                raise SpecprivError(
-                    f"{path} lists {cell} on lines {contents.lines[first]} and {line}, with "
-                    f"different values of {name}."
-                )
-    if not rows:
-        raise SpecprivError(f"No listed image was found: {missing[0]}")
-    for message in missing[:_NAMED]:
+    contents, names = table.read(path, config), _names(path.parent, files)
+    matches = matching.match(contents, names, config.reader)
+    missing = [
+        f"line {contents.lines[row]} of {path} names '{contents.files[row]}', which is not an "
+        "image there."
+        for row in matches.unmatched[:_NAMED]
+    ]
+    if not matches.rows:
+        raise SpecprivError(
+            f"No listed image was found: {missing[0]} If {contents.file_heading} is not the "
+            "column of files, set data.file_column."
+        )
+    for message in missing:
         say(f"Skipped: {message}")
-    if len(missing) > _NAMED:
-        say(f"Skipped: {len(missing) - _NAMED:,} more rows whose images are missing.")
-    return dict(sorted(rows.items()))
+    annotations, roles = columns.annotate(contents, list(matches.rows.values()), config)
+    notes = [f"Layout: {path.name}, whose column {contents.file_heading} names the photos."]
+    notes += contents.notes + roles
+    if missing:
+        notes.append(f"Left out {len(matches.unmatched):,} row(s) whose photos are missing.")
+    if unlisted := len(files) - len(matches.rows):
+        notes.append(f"Left out {unlisted:,} photo(s) that {path.name} does not list.")
+    kept = [names[place] for place in matches.rows]
+    return Source(
+        len(kept), lambda: (path.parent / name for name in kept), annotations, kept, notes
+    )
 
 
-def _finder(root: Path, files: Sequence[Path]) -> Callable[[str], list[Path]]:
-    """Matches a path from `root`; failing that its end, in any case, with or without extension."""
-    exact = {file.relative_to(root).as_posix(): file for file in files}
-    loose = collections.defaultdict(list)
-    for name, file in exact.items():
-        parts = table.folded(name).split("/")
-        for tail in ("/".join(parts[start:]) for start in range(len(parts))):
-            loose[tail].append(file)
-            loose[tail.rpartition(".")[0]].append(file)
-
-    def look_up(cell: str) -> list[Path]:
-        path = PurePosixPath(cell.replace("\\", "/"))
-        if path.is_absolute() and (real := Path(path).parent.resolve()).is_relative_to(root):
-            path = PurePosixPath(real.relative_to(root).as_posix(), path.name)
-        name = str(path).removeprefix(f"{root.name}/") if str(path) not in exact else str(path)
-        return [exact[name]] if name in exact else loose.get(table.folded(name), [])
-
-    return look_up
+def _names(root: Path, files: Sequence[Path]) -> list[str]:
+    return [file.relative_to(root).as_posix() for file in files]
 
 
-def _splits(path: Path, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:
-    for cell, line in zip(cells, lines, strict=True):
-        if cell.casefold() not in _SPLITS:
-            raise SpecprivError(
-                f"{path}, line {line}: split must be train, validation or test, not '{cell}'."
-            )
-    return np.array([_SPLITS[cell.casefold()] for cell in cells])
-
-
-def _split_masks(splits: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The test and validation masks. A single held-out part serves as the test set."""
-    masks = [splits == part for part in (_TEST, _VALIDATION) if (splits == part).any()]
-    return (*masks, None, None)[:2]  # type: ignore[return-value]
+def _class_label(folders: Sequence[str | None], merge_spellings: bool) -> Label:
+    """Folders that differ in letter case or Unicode form are one class, as most files spell it."""
+    usual: dict[str, str] = {}
+    spelling = {}
+    for name, _ in collections.Counter(filter(None, folders)).most_common():
+        spelling[name] = usual.setdefault(folded(name).strip() if merge_spellings else name, name)
+    index = {name: number for number, name in enumerate(sorted(usual.values()))}
+    values = [index[spelling[name]] if name else UNKNOWN for name in folders]
+    return Label(np.array(values, np.int32), tuple(index))

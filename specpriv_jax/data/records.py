@@ -1,7 +1,8 @@
 """The records that every source is read into."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from PIL import Image
 UNKNOWN = -1
 MAX_CLASSES = 1024
 
+Picture = Image.Image | np.ndarray  # decoded, at any size
+Transform = Callable[[Picture], np.ndarray]
+
 
 class Label(NamedTuple):
     values: np.ndarray  # an index into `classes` for each image, or UNKNOWN
@@ -19,30 +23,58 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Annotations:
-    """What is known about each image besides its pixels."""
+    """What is known about each image besides its pixels. Each array has a row for each image.
+
+    Attributes:
+      factors: Generative factors, one column each, as class indices.
+      official_test: A mask, where the data set is whole and has one.
+      numbers: Measurements, as float64 with NaN for unknown. No name is also a label's.
+      left_out: The columns that are not used, each with the reason.
+    """
 
     labels: Mapping[str, Label]
     identities: np.ndarray | None = None
-    factors: np.ndarray | None = None  # generative factors, one column each, as class indices
-    official_test: np.ndarray | None = None  # a mask, where the data set is whole and has one
+    factors: np.ndarray | None = None
+    official_test: np.ndarray | None = None
     official_validation: np.ndarray | None = None
+    numbers: Mapping[str, np.ndarray] = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Source:
-    """A data set before decoding. `images` yields `count` images, or their files, in order."""
+    """A data set before decoding.
+
+    Attributes:
+      images: Yields `count` images, or their files, in order.
+      names: Each file's path from the data's folder, with forward slashes.
+      notes: Sentences for the user on how the data was understood.
+    """
 
     count: int
-    images: Callable[[], Iterable[Image.Image | np.ndarray | Path]]
+    images: Callable[[], Iterable[Picture | Path | zipfile.Path]]
     annotations: Annotations
+    names: Sequence[str] | None = None
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Dataset:
-    images: np.ndarray  # uint8, (count, size, size, channels), memory-mapped
+    """A decoded data set. `names` and `notes` are as in `Source`.
+
+    Attributes:
+      images: uint8 of shape (count, size, size, channels), memory-mapped.
+      groups: Equal for images of one person and for identical images.
+      source_rows: Each row's place in the source, where unreadable files were skipped.
+    """
+
+    images: np.ndarray
     annotations: Annotations
-    groups: np.ndarray  # equal for images of one person and for identical images
+    groups: np.ndarray
     fingerprint: str
+    names: Sequence[str] | None = None
+    notes: Sequence[str] = ()
+    source_rows: np.ndarray | None = None
 
     @property
     def labels(self) -> Mapping[str, Label]:
@@ -59,4 +91,5 @@ class Splits(NamedTuple):
 
 
 def numbered(values: np.ndarray, count: int) -> Label:
+    """A label whose classes are named 0 to `count` - 1."""
     return Label(values.astype(np.int32), tuple(str(index) for index in range(count)))

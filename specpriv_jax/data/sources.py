@@ -1,26 +1,38 @@
 """Recognises what `data.source` names, and returns it decoded."""
 
 import dataclasses
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
 from specpriv_jax.client.finding import images_under
 from specpriv_jax.client.preprocess import Preprocessing
-from specpriv_jax.data import cache, celeba, download, dsprites, mnist, sprites, tfds
+from specpriv_jax.console import say
+from specpriv_jax.data import cache, celeba, decoding, download, dsprites, mnist, sprites, tfds
 from specpriv_jax.data import folder as photos
-from specpriv_jax.data.records import Source
+from specpriv_jax.data.records import Dataset, Source, Transform
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import cache_dir, digest
+from specpriv_jax.files import cache_dir, digest, stamp, writing
 from specpriv_jax.settings.data import DataConfig
 
 OWN_FOLDER = "<folder>"  # the `folder` preset's source, until --data names one
 NAMES = ("sprites", "mnist", "dsprites", "celeba", OWN_FOLDER)
+_SPLIT_SETTINGS = {
+    "split",
+    "split_seed",
+    "test_fraction",
+    "validation_fraction",
+    "holdout_fraction",
+}
 
 
 def preprocessing_of(config: DataConfig) -> Preprocessing:
-    return Preprocessing(config.size, config.channels, config.crop, config.crop_center_y)
+    """How a run with these settings prepares photos. Replace `size` for another network."""
+    framing = (config.size, config.channels, config.crop, config.crop_center_y)
+    return Preprocessing(*framing, config.reader, config.white_level)
 
 
 def absolute(source: str) -> str:
@@ -36,30 +48,91 @@ def named_by_user(source: str | Path) -> str:
 
 
 def decode(config: DataConfig) -> Path:
-    """The cache folder that holds the source, decoding it unless it is there and unchanged."""
+    """The cache folder that holds the source as it is now. It is decoded unless it is there."""
     files, read = _recognise(config)
-    preprocessing = preprocessing_of(config)
+    settings = dataclasses.asdict(config)
     key = {
         "version": cache.VERSION,
-        "files": [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.exists()],
-        "source": config.source,
-        "preprocessing": dataclasses.asdict(preprocessing),
-        "limit": config.max_images,
+        "files": [stamp(file) for file in files if file.exists()],
+        "settings": {name: settings[name] for name in settings.keys() - _SPLIT_SETTINGS},
     }
     folder = decoded_dir(digest(key)[:24])
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder.with_suffix(".lock")).acquire()
+    with held:
+        if folder.exists() and not _is_whole(folder):
+            say(f"The decoded copy in {folder} is damaged, so the data is decoded again.")
+            shutil.rmtree(folder)
         if not folder.exists():
-            cache.write(read(), preprocessing, config.max_images, folder)
+            cache.write(read(), preprocessing_of(config), config.max_images, folder)
     return folder
 
 
+def locate(config: DataConfig, cached: str) -> Path:
+    """Like `decode`, but a source that is gone gives the cache folder named `cached`."""
+    # Reader 1 numbered a TFDS set's labels in an order that cannot be found again.
+    is_unrepeatable = config.reader == 1 and config.source.startswith("tfds:")
+    if decoded_dir(cached).is_dir() and (is_unrepeatable or not _is_present(config.source)):
+        return decoded_dir(cached)
+    return decode(config)
+
+
+def originals(
+    config: DataConfig,
+    dataset: Dataset,
+    transform: Transform,
+    rows: np.ndarray,
+    *,
+    source: Source | None = None,
+    side: float | None = None,
+) -> Iterator[np.ndarray]:
+    """Streams `transform(photo)` from the source, for ascending rows of the decoded `dataset`.
+
+    Args:
+      config: The settings that `dataset` was decoded with.
+      transform: Takes a Pillow image or a uint8 array. A `Preprocessing` gives what a client
+        with that preprocessing gets from the same file.
+      source: Stands for `config.source`, as one made from arrays does.
+      side: What `transform` resizes a photo's shorter side to, so that JPEGs decode faster.
+    """
+    source = source or open_source(config)
+    places = dataset.source_rows
+    if places is None:
+        places = decoding.spread(source.count, config.max_images)
+    if len(places) != len(dataset.images) or places[-1] >= source.count:
+        raise SpecprivError(f"The data in {config.source} has changed since it was decoded.")
+    preprocessing = preprocessing_of(config)
+    items = decoding.items(source, places[rows])
+    return (decoding.transformed(item, transform, preprocessing, side) for item in items)
+
+
 def open_source(config: DataConfig) -> Source:
+    """The source's annotations, and a way to its images, without decoding any."""
     return _recognise(config)[1]()
 
 
 def decoded_dir(key: str) -> Path:
+    """The cache folder of that name."""
     return cache_dir() / "decoded" / key
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        cache.read(folder)
+    except SpecprivError:
+        return False
+    return True
+
+
+def _is_present(source: str) -> bool:
+    """Whether the source can be read without a download. An unmounted drive is an empty folder."""
+    if source == "sprites":
+        return True
+    if source.startswith("tfds:"):
+        return tfds.find_prepared(source.removeprefix("tfds:")) is not None
+    path = download.download_dir(source) if source in NAMES else Path(source)
+    return path.is_file() or any(path.glob("[!.]*"))
 
 
 def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
@@ -88,7 +161,7 @@ def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
             return celeba.locate(root), lambda: celeba.read(root)  # noqa: B023
     if table := photos.find_table(path):
         files = images_under(folder)
-        return [table, *files], lambda: photos.read_table(table, files)
+        return [table, *files], lambda: photos.read_table(table, files, config)
     if celeba.locate(folder):
         return [], lambda: celeba.read(folder)  # which says what is lacking
     if any(file.exists() for file in mnist.locate(folder)):
@@ -100,7 +173,7 @@ def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
         names = ", ".join(archive.name for archive in archives)
         raise SpecprivError(f"{path} holds several archives ({names}); pass one of them as --data.")
     if files := images_under(path):
-        return files, lambda: photos.read_folders(path, files)
+        return files, lambda: photos.read_folders(path, files, config)
     raise SpecprivError(
         f"{path} is not a known kind of data. Expected a folder of images, MNIST's IDX files, a "
         f"dSprites .npz, or CelebA's images with {celeba.ATTRIBUTES}.txt."

@@ -1,127 +1,165 @@
-"""Reads labels.csv as people and spreadsheets save it."""
+"""Reads a table with a row for each file, as people and spreadsheets save it."""
 
 import collections
 import csv
 import io
 import itertools
+import math
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from specpriv_jax.data.records import UNKNOWN, Label
+from specpriv_jax.client.photos import IMAGE_SUFFIXES
+from specpriv_jax.data.cells import class_key, heading_key
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.settings.data import NEWEST_READER, DataConfig
 
-FILE_COLUMNS = ("path", "file", "filename", "image", "image_id")  # the first one present is used
+__all__ = ["Table", "class_key", "read"]
+
+FILE_COLUMNS = ("path", "file", "filename", "image", "image_id")
 MAX_BYTES = 500_000_000
-_HEADER_WITHIN = 50
-_ANSWERS = dict.fromkeys(("0", "-1", "no", "n", "false"), "no") | dict.fromkeys(
-    ("1", "yes", "y", "true"), "yes"
+_OTHER_FILE_COLUMNS = re.compile(
+    r".*(path|file_?name|file)s?|(image|img|photo|pic|picture)s?(_?(name|id|index|url))?"
+    r"|fname|name|id"
 )
-_PLACEHOLDERS = {"-", "?", "#n/a", "n/a", "na", "nan", "none", "null"}
+_HEADER_WITHIN = 50  # lines
+_DELIMITERS = ",;\t|"
+_USUAL = DataConfig(reader=NEWEST_READER)
 
 
 class Table(NamedTuple):
-    lines: list[int]  # where each row is in the file
+    """Cells as text, without the spaces around them.
+
+    Attributes:
+      lines: Where each row is in the file.
+      files: The cells of the column that names files, whose heading is `file_heading`.
+      columns: The other columns, by their headings.
+      notes: What the user should know about how it was read.
+    """
+
+    path: Path
+    lines: list[int]
+    file_heading: str
     files: Sequence[str]
-    columns: dict[str, Sequence[str]]  # the others, by their heading
+    columns: dict[str, Sequence[str]]
+    notes: list[str]
 
 
-def read(path: Path) -> Table:
-    import charset_normalizer
+class _Header(NamedTuple):
+    cells: list[str]
+    delimiter: str
+    end: int  # how many lines come before the rows
 
+
+def read(path: Path, config: DataConfig = _USUAL) -> Table:
+    """Of `config`, only `encoding`, `file_column` and `reader` matter."""
     if path.stat().st_size > MAX_BYTES:
         raise SpecprivError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
+    text, notes = _text(path, config)
+    lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
     try:
-        header, rows = _rows(path, str(text or "").removeprefix("\ufeff"))
+        header = _find_header(path, lines, config)
+        rows = _rows(path, lines, header)
     except csv.Error as error:
         raise SpecprivError(f"{path} is not a valid table: {error}") from error
     if not rows:
         raise SpecprivError(f"{path} has no rows below its header.")
-    keys = [heading_key(name) for name in header]
-    if repeated := [key for key, count in collections.Counter(keys).items() if key and count > 1]:
-        raise SpecprivError(f"{path} has two columns named '{repeated[0]}'.")
-    cells = list(zip(*rows.values(), strict=True))
-    files = cells[next(keys.index(name) for name in FILE_COLUMNS if name in keys)]
-    named = zip(header, keys, cells, strict=True)
-    others = {name: column for name, key, column in named if key and key not in FILE_COLUMNS}
-    return Table(list(rows), files, others)  # type: ignore[arg-type]
+    for key, count in collections.Counter(map(heading_key, header.cells)).items():
+        if key and count > 1:
+            raise SpecprivError(f"{path} has two columns named '{key}'.")
+    columns = dict(zip(header.cells, zip(*rows.values(), strict=True), strict=True))
+    candidates = _file_headings(header.cells, config)
+    if config.reader > 1:  # a stable sort, so the usual headings win a tie
+        candidates.sort(key=lambda name: not any(map(_names_an_image, columns[name][:100])))
+    others: dict[str, Sequence[str]] = {
+        name: cells
+        for name, cells in columns.items()
+        if name != candidates[0] and heading_key(name) not in ("", *FILE_COLUMNS)
+    }
+    return Table(path, list(rows), candidates[0], columns[candidates[0]], others, notes)
 
 
-def heading_key(name: str) -> str:
-    key = re.sub(r"[\s_-]+", "_", name.casefold())
-    return "filename" if key == "file_name" else key
+def _text(path: Path, config: DataConfig) -> tuple[str, list[str]]:
+    """The file's text, and a note if its encoding was a guess."""
+    import charset_normalizer
 
-
-def folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
-def canonical(cell: str) -> str:
-    """One spelling for a value: no letter case, and whole numbers without sign or decimals."""
-    text = " ".join(folded(cell).replace("\N{MINUS SIGN}", "-").split())
-    whole = re.fullmatch(r"([+-]?\d{1,18})(?:\.0+|,00?)?", text)
-    if not whole and re.fullmatch(r"[+-]?\d(\.\d+)?e\+?0\d", text) and float(text).is_integer():
-        return str(int(float(text)))  # as numpy.savetxt writes labels
-    return str(int(whole[1])) if whole else text
-
-
-def class_key(name: str) -> str:
-    """Equal for two names of one class, such as `1` and `Yes`."""
-    return _ANSWERS.get(canonical(name), canonical(name))
-
-
-def label_of(cells: Sequence[str]) -> Label:
-    """Yes and no in any notation, numbers in their order, or words in alphabetical order."""
-    spellings = collections.Counter(cells)
-    keys = {cell: canonical(cell) for cell in spellings}
-    values = set(keys.values()) - {""}
-    plain = values - _PLACEHOLDERS  # among words, "none" or "NA" may well be a class
-    if plain <= _ANSWERS.keys() and not {"0", "-1"} <= plain:
-        classes, index = ["no", "yes"], {value: int(_ANSWERS[value] == "yes") for value in plain}
-    elif all(re.fullmatch(r"-?\d{1,18}", value) for value in plain):
-        classes = sorted(plain, key=int)
-        index = {value: place for place, value in enumerate(classes)}
-    else:
-        commonest = {keys[cell]: cell for cell, _ in spellings.most_common()[::-1]}
-        index = {value: place for place, value in enumerate(sorted(values))}
-        classes = [commonest[value] for value in index]
-    return Label(np.array([index.get(keys[c], UNKNOWN) for c in cells], np.int32), tuple(classes))
-
-
-def _rows(path: Path, text: str) -> tuple[list[str], dict[int, list[str]]]:
-    """The header is the fullest of the first lines that name a file column, by any delimiter."""
-    lines = io.StringIO(text, newline="").readlines()
-    candidates = [
-        (sum(map(bool, cells)), -number, delimiter, cells)
-        for (number, line), delimiter in itertools.product(
-            enumerate(lines[:_HEADER_WITHIN]), ",;\t|"
-        )
-        for row in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-        for cells in [[cell.strip() for cell in row]]
-        if any(heading_key(cell) in FILE_COLUMNS for cell in cells)
-    ]
-    if not candidates:
-        raise SpecprivError(
-            f"{path} needs a header row with a column named {', '.join(FILE_COLUMNS[:-1])} or "
-            f"{FILE_COLUMNS[-1]}. It must be text (CSV), not a workbook."
-        )
-    _, before, delimiter, header = max(candidates, key=lambda candidate: candidate[:2])
-    reader = csv.reader(
-        lines[1 - before :], delimiter=delimiter, skipinitialspace=True, strict=True
+    if config.encoding:
+        try:
+            return path.read_bytes().decode(config.encoding), []
+        except (LookupError, ValueError) as error:
+            raise SpecprivError(f"{path} cannot be read with data.encoding: {error}") from error
+    encodings = ["utf_8", "utf_16", "cp1252"]  # the first that fits is used
+    threshold = 1 if config.reader == 1 else math.inf
+    matches = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=threshold)
+    fitting = (
+        match for name in encodings for match in matches if name in match.could_be_from_charset
     )
-    rows = {}
+    match = matches.best() if config.reader == 1 else next(fitting, None)
+    advice = "save it as CSV in UTF-8, or name its encoding in data.encoding, such as cp1251"
+    if match is None:
+        raise SpecprivError(f"{path} is not text in UTF-8: {advice}.")
+    if "utf_8" in match.could_be_from_charset:
+        return str(match), []
+    read_as = "UTF-16" if match.encoding == "utf_16" else "Windows-1252"
+    note = f"{path.name} is not UTF-8, and was read as {read_as}. If names look wrong, {advice}."
+    return str(match), [note]
+
+
+def _file_headings(headings: Sequence[str], config: DataConfig) -> list[str]:
+    """Those that may head the column of files, the likeliest first."""
+    by_key = {heading_key(name): name for name in headings}
+    wanted = [heading_key(config.file_column)] if config.file_column else list(FILE_COLUMNS)
+    if config.reader > 1 and not config.file_column:
+        others = filter(_OTHER_FILE_COLUMNS.fullmatch, by_key)
+        wanted += sorted(others, key=lambda key: key in ("name", "id"))
+    return [by_key[key] for key in dict.fromkeys(wanted) if key in by_key]
+
+
+def _names_an_image(cell: str) -> bool:
+    return cell.lower().endswith(tuple(IMAGE_SUFFIXES))
+
+
+def _find_header(path: Path, lines: list[str], config: DataConfig) -> _Header:
+    """The fullest of the first rows that name a file column, by any delimiter."""
+
+    def merit(header: _Header) -> tuple[bool, int]:
+        filled = sum(map(bool, header.cells))
+        is_usual = any(heading_key(cell) in FILE_COLUMNS for cell in header.cells)
+        return is_usual and filled > 1, filled
+
+    headers = [row for row in _first_rows(lines, config) if _file_headings(row.cells, config)]
+    if headers:
+        return max(headers, key=merit)
+    named = f"'{config.file_column}'" if config.file_column else ", ".join(FILE_COLUMNS)
+    raise SpecprivError(
+        f"{path} needs a header row with a column named {named}, or another that "
+        "data.file_column names. It must be CSV text such as UTF-8, not a workbook."
+    )
+
+
+def _first_rows(lines: list[str], config: DataConfig) -> Iterator[_Header]:
+    """Each way to read a row of headings near the top. One in quotes may span several lines."""
+    span = 1 if config.reader == 1 else _HEADER_WITHIN
+    for start, delimiter in itertools.product(range(len(lines[:_HEADER_WITHIN])), _DELIMITERS):
+        reader = csv.reader(lines[start : start + span], delimiter=delimiter, skipinitialspace=True)
+        cells = [re.sub(r"\s*[\r\n]\s*", " ", cell.strip()) for cell in next(reader)]
+        if config.reader == 1 or not any(map(_names_an_image, cells)):
+            yield _Header(cells, delimiter, start + reader.line_num)
+
+
+def _rows(path: Path, lines: list[str], header: _Header) -> dict[int, list[str]]:
+    """The rows that are not blank, as wide as the header, by their line numbers."""
+    reader = csv.reader(
+        lines[header.end :], delimiter=header.delimiter, skipinitialspace=True, strict=True
+    )
+    rows, width = {}, len(header.cells)
     for row in reader:
-        cells, number = [cell.strip() for cell in row], reader.line_num + 1 - before
-        if any(cells[len(header) :]):
+        cells, number = [cell.strip() for cell in row], header.end + reader.line_num
+        if any(cells[width:]):
             raise SpecprivError(
-                f"{path}, line {number}, has {len(cells)} cells under {len(header)} headings."
+                f"{path}, line {number}, has {len(cells)} cells under {width} headings."
             )
         if any(cells):
-            rows[number] = (cells + [""] * len(header))[: len(header)]
-    return header, rows
+            rows[number] = (cells + [""] * width)[:width]
+    return rows

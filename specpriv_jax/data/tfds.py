@@ -13,20 +13,29 @@ import numpy as np
 from specpriv_jax.data.dsprites import factor_labels
 from specpriv_jax.data.records import Annotations, Label, Source
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.files import read_json
 from specpriv_jax.settings.parse import flatten
 
 _SPRITE_FACTORS = ("shape", "scale", "orientation", "x_position", "y_position")
 
 
-def locate(name: str) -> Path:
-    """The folder of `NAME[/CONFIG][:VERSION]`, prepared first where TensorFlow is installed."""
+def find_prepared(name: str) -> Path | None:
+    """The folder of `NAME[/CONFIG][:VERSION]`, by default its default config's newest version."""
     if not re.fullmatch(r"\w+(/\w[\w.-]*)?(:[\d.]+)?", name):
         raise SpecprivError(f"'tfds:{name}' should read tfds:NAME[/CONFIG][:VERSION].")
-    root = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     path, _, version = name.partition(":")
-    found = [info.parent for info in (root / path).glob(f"{version or '*'}/dataset_info.json")]
-    if found:
-        return max(found, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])
+    folder = _data_dir() / path
+    if (metadata := folder / ".config" / "metadata.json").is_file():
+        folder /= str(read_json(metadata, "default_config_name")["default_config_name"])
+    found = [info.parent for info in folder.glob(f"{version or '*'}/dataset_info.json")]
+    return max(found, key=_version_numbers, default=None)
+
+
+def locate(name: str) -> Path:
+    """As `find_prepared`, but a missing set is prepared where TensorFlow is installed."""
+    if folder := find_prepared(name):
+        return folder
+    root = _data_dir()
     if importlib.util.find_spec("tensorflow") is None:
         raise SpecprivError(
             f"tfds:{name} is not prepared in {root}. Point TFDS_DATA_DIR at a prepared copy, or "
@@ -82,6 +91,14 @@ def read(folder: Path) -> Source:
     )
     scale = np.uint8(255 if is_dsprites else 1)  # its pixels are 0 or 1
     return Source(len(test), lambda: (r[picture] * scale for r in records()), annotations)
+
+
+def _data_dir() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
+
+
+def _version_numbers(folder: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", folder.name)]
 
 
 def _leaves(features: Any, container: type, prefix: str = "") -> dict[str, Any]:

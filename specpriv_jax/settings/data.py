@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from specpriv_jax.settings.fields import Fraction, Range, Seed, Share
+from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed, Share
+
+NEWEST_READER = 2
 
 
 @dataclass(frozen=True)
 class DataConfig:
+    """`reader` is the version of the rules for photos, folders, tables and small splits.
+
+    A new run gets `NEWEST_READER` and keeps it, so that its data always reads the same.
+    """
+
     source: str = "sprites"
     size: Annotated[int, Range(28, 128)] = 32
     channels: Literal[1, 3] = 1
@@ -19,3 +26,10 @@ class DataConfig:
     validation_fraction: Share = 0.1
     holdout_fraction: Annotated[float, Range(0, 0.5)] = 0.05
     max_images: Annotated[int, Range(20)] | None = None
+    reader: Literal[1, 2] = 1
+    white_level: Positive | None = None
+    encoding: str | None = None
+    file_column: str | None = None
+    identity_column: str | None = None
+    label_columns: tuple[str, ...] = ()
+    number_columns: tuple[str, ...] = ()

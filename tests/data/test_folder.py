@@ -4,7 +4,7 @@ from hypothesis import given, strategies
 from PIL import Image
 
 from specpriv_jax import SpecprivError
-from specpriv_jax.data import cache, sources, splits, table
+from specpriv_jax.data import cache, cells, sources, splits
 from specpriv_jax.settings.data import DataConfig
 
 TABLE = "file,Smiling,pet\na.png,1,cat\nb.png,0,\nc.png,,dog\n"
@@ -54,7 +54,7 @@ def test_tables_are_read_as_people_save_them(tmp_path, content):
 )
 def test_numbers_keep_their_order_and_empty_cells_are_unknown(numbers, style):
     numbers = [*numbers, 2]
-    label = table.label_of(["" if number is None else format(number, style) for number in numbers])
+    label = cells.label_of(["" if number is None else format(number, style) for number in numbers])
     assert [None if v < 0 else int(label.classes[v]) for v in label.values] == numbers
     assert list(label.classes) == sorted(label.classes, key=int)
 

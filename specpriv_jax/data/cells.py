@@ -1,0 +1,98 @@
+"""What a table's cells and headings mean, however they are spelled."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from specpriv_jax.data.records import UNKNOWN, Label
+
+_ANSWERS = {
+    **dict.fromkeys(("0", "-1", "no", "n", "false"), "no"),
+    **dict.fromkeys(("1", "yes", "y", "true"), "yes"),
+}
+_PLACEHOLDERS = frozenset({"", "-", "?", "#n/a", "n/a", "na", "nan", "none", "null"})
+_UNKNOWNS = _PLACEHOLDERS | {".", "--", "<na>", "\\n", "missing", "unk", "unknown", "\N{EM DASH}"}
+# Each way to write a number, as (its pattern, the mark between thousands, the decimal mark).
+_NOTATIONS = (
+    (r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?", ",", "."),
+    (r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[+-]?\d+)?", ".", ","),
+)
+
+
+def folded(text: str) -> str:
+    """Without letter case, and in one Unicode form."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def heading_key(name: str) -> str:
+    """Equal for `Image ID` and `image_id`."""
+    key = re.sub(r"[\s_-]+", "_", name.casefold())
+    return "filename" if key == "file_name" else key
+
+
+def canonical(cell: str) -> str:
+    """One spelling for a value: no letter case, and whole numbers without sign or decimals."""
+    text = " ".join(folded(cell).replace("\N{MINUS SIGN}", "-").split())
+    whole = re.fullmatch(r"([+-]?\d{1,18})(?:\.0+|,00?)?", text)
+    if not whole and re.fullmatch(r"[+-]?\d(\.\d+)?e\+?0\d", text) and float(text).is_integer():
+        return str(int(float(text)))  # as numpy.savetxt writes labels
+    return str(int(whole[1])) if whole else text
+
+
+def class_key(name: str) -> str:
+    """Equal for two names of one class, such as `1` and `Yes`."""
+    return _ANSWERS.get(canonical(name), canonical(name))
+
+
+def is_unknown(cell: str) -> bool:
+    """Whether a cell that should hold a number or a person says that there is none."""
+    return canonical(cell) in _UNKNOWNS
+
+
+def label_of(cells: Sequence[str]) -> Label:
+    """Yes and no in any notation, numbers in their order, or words in alphabetical order."""
+    spellings = collections.Counter(cells)
+    keys = {cell: canonical(cell) for cell in spellings}
+    values = set(keys.values()) - {""}
+    plain = values - _PLACEHOLDERS  # among words, "none" or "NA" may well be a class
+    if plain <= _ANSWERS.keys() and not {"0", "-1"} <= plain:
+        classes, index = ["no", "yes"], {value: int(_ANSWERS[value] == "yes") for value in plain}
+    elif all(re.fullmatch(r"-?\d{1,18}", value) for value in plain):
+        classes = sorted(plain, key=int)
+        index = {value: place for place, value in enumerate(classes)}
+    else:
+        commonest = {keys[cell]: cell for cell, _ in spellings.most_common()[::-1]}
+        index = {value: place for place, value in enumerate(sorted(values))}
+        classes = [commonest[value] for value in index]
+    indices = [index.get(keys[cell], UNKNOWN) for cell in cells]
+    return Label(np.array(indices, np.int32), tuple(classes))
+
+
+def numbers_of(cells: Sequence[str]) -> np.ndarray:
+    """float64, with NaN for unknown. Decimals follow a point, or a comma if the column shows it.
+
+    Raises:
+      ValueError: Naming a cell that is no number, or that could be two numbers.
+    """
+    texts = {
+        cell: folded(cell).replace("\N{MINUS SIGN}", "-").replace(" ", "")
+        for cell in dict.fromkeys(cells)
+        if not is_unknown(cell)
+    }
+    readings, misfits = [], []
+    for pattern, thousands, decimal in _NOTATIONS:
+        misfit = next((cell for cell in texts if not re.fullmatch(pattern, texts[cell])), None)
+        if misfit is None:
+            marks = str.maketrans({thousands: "", decimal: "."})
+            readings.append({cell: float(text.translate(marks)) for cell, text in texts.items()})
+        else:
+            misfits.append(misfit)
+    if not readings:
+        raise ValueError(f"'{max(misfits, key=cells.index)}' is not a number")
+    if len(readings) == 2 and (unclear := next((cell for cell in texts if "," in cell), None)):
+        raise ValueError(f"the comma in '{unclear}' could mark thousands or decimals")
+    values = np.array([readings[0].get(cell, np.nan) for cell in cells], np.float64)
+    return np.where(np.isfinite(values), values, np.nan)

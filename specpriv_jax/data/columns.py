@@ -1,0 +1,130 @@
+"""Gives each column of a table its role: label, measurement, person, split, or none."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from specpriv_jax.data import cells, measurements, split_names
+from specpriv_jax.data.records import MAX_CLASSES, Annotations, Label
+from specpriv_jax.data.table import Table
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.settings.data import DataConfig
+
+Columns = Mapping[str, Sequence[str]]
+_PEOPLE = "(identity|patient|participant|subject|person|individual|user)"
+_IDENTITY = re.compile(rf"{_PEOPLE}_?(id|no|nr|num|number|name|code)|patient|participant")
+_PERHAPS_IDENTITY = re.compile(rf"{_PEOPLE}s?|name|owner|pid|.*_id")
+_OTHER_SPLITS = ("set", "subset", "partition", "dataset", "data_set", "usage", "fold")
+
+
+def annotate(
+    table: Table, rows: Sequence[int], config: DataConfig
+) -> tuple[Annotations, list[str]]:
+    """The annotations of the table's `rows`, and notes on the roles that were given."""
+    columns = {name: [column[row] for row in rows] for name, column in table.columns.items()}
+    kinds = measurements.declared_kinds(columns, config)
+    undeclared = {name: column for name, column in columns.items() if name not in kinds}
+    identities, masks, notes = None, split_names.held_out([]), []
+    if heading := _identity_heading(undeclared, config):
+        identities = _people(columns.pop(heading), config.reader)
+        count = identities.max() + 1
+        notes.append(f"Identity column: {heading}, with {count:,} people. None is in two splits.")
+    else:
+        notes += _identity_hints(undeclared)
+    if heading := _split_heading(undeclared, config):
+        lines = [table.lines[row] for row in rows]
+        masks = split_names.held_out(_parts(table, columns.pop(heading), lines))
+        notes.append(f"Split column: {heading}.")
+    labels, numbers, left_out = {}, {}, {}
+    for name, column in columns.items():
+        meaning = _meaning(name, column, kinds.get(name), config.reader)
+        if isinstance(meaning, Label):
+            labels[name] = meaning
+        elif isinstance(meaning, np.ndarray):
+            numbers[name] = meaning
+        elif name in kinds:
+            raise SpecprivError(f"{table.path}: {name} cannot be a {kinds[name]}, as {meaning}.")
+        else:
+            left_out[name] = meaning
+    return Annotations(labels, identities, None, *masks, numbers, left_out), notes
+
+
+def is_nobody(cell: str) -> bool:
+    """Whether an identity stands for an unknown person."""
+    return cells.is_unknown(cell) or cells.canonical(cell) == "-1"
+
+
+def _people(column: Sequence[str], reader: int) -> np.ndarray:
+    """A number for each person. Each row whose person is unknown gets one of its own."""
+    known = ["" if reader > 1 and is_nobody(cell) else cells.canonical(cell) for cell in column]
+    people = [person or f" {row}" for row, person in enumerate(known)]
+    return np.unique(people, return_inverse=True)[1]
+
+
+def _meaning(
+    name: str, column: Sequence[str], kind: str | None, reader: int
+) -> Label | np.ndarray | str:
+    """The column as a label or as measurements, or else the reason why it is neither."""
+    label = cells.label_of(column)
+    count, obstacle = len(label.classes), ""
+    if kind == "number" or (kind is None and reader > 1 and count > measurements.FEW):
+        try:
+            values = cells.numbers_of(column)
+        except ValueError as error:
+            obstacle = f", and {error}"
+        else:
+            if kind == "number" or measurements.is_measurement(name, values):
+                return values
+    most = MAX_CLASSES if kind else min(MAX_CLASSES, measurements.FEW + len(column) // 2)
+    if kind != "number" and count <= most:
+        return label
+    return f"it has {count:,} different values{obstacle}"
+
+
+def _identity_heading(columns: Columns, config: DataConfig) -> str | None:
+    if config.identity_column:
+        return measurements.find_heading(config.identity_column, columns, "identity_column")
+    by_key = {cells.heading_key(name): name for name in columns}
+    if "identity" in by_key or config.reader == 1:
+        return by_key.get("identity")
+    likely = (name for key, name in by_key.items() if _IDENTITY.fullmatch(key))
+    return next((name for name in likely if not _is_yes_or_no(columns[name])), None)
+
+
+def _identity_hints(columns: Columns) -> list[str]:
+    """Points to columns whose repeated values may be people."""
+    names = [
+        name
+        for name, column in columns.items()
+        if _PERHAPS_IDENTITY.fullmatch(cells.heading_key(name))
+        and 2 < len(set(column)) < len(column)
+    ]
+    hint = (
+        f"If {' or '.join(names)} names people, set data.identity_column to keep each in one split."
+    )
+    return [f"No identity column. {hint}" if names else "No identity column."]
+
+
+def _is_yes_or_no(column: Sequence[str]) -> bool:
+    return cells.label_of(column).classes == ("no", "yes")
+
+
+def _split_heading(columns: Columns, config: DataConfig) -> str | None:
+    by_key = {cells.heading_key(name): name for name in columns}
+    if "split" in by_key or config.reader == 1:
+        return by_key.get("split")
+    for name in (by_key[key] for key in _OTHER_SPLITS if key in by_key):
+        if all(split_names.split_within(cell) is not None for cell in set(columns[name]) - {""}):
+            return name
+    return None
+
+
+def _parts(table: Table, column: Sequence[str], lines: Sequence[int]) -> list[int | None]:
+    parts = {cell: split_names.split_within(cell) for cell in set(column)} | {"": split_names.TRAIN}
+    for cell, line in zip(column, lines, strict=True):
+        if parts[cell] in (None, split_names.UNLABELLED):
+            raise SpecprivError(
+                f"{table.path}, line {line}: split must be train, validation or test, not '{cell}'."
+            )
+    return [parts[cell] for cell in column]
