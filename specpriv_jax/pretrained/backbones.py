@@ -6,8 +6,8 @@ from typing import Protocol
 
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import read_json
-from specpriv_jax.pretrained import dinov2, hub, resnet
-from specpriv_jax.pretrained.base import Backbone, Network, Params
+from specpriv_jax.pretrained import dinov2, graph, hub, resnet
+from specpriv_jax.pretrained.base import Backbone, Network, Params, Scaling
 from specpriv_jax.pretrained.checkpoint import Checkpoint
 
 __all__ = ["Backbone", "absolute", "open_backbone"]
@@ -32,15 +32,24 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def open_backbone(source: str, size: int) -> Backbone:
+def open_backbone(
+    source: str, size: int, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+) -> Backbone:
     """The network that `source` names, for square pictures of side `size`.
 
     Args:
       source: `owner/model[@revision]` on Hugging Face, a folder that holds config.json and
         model.safetensors, or an ONNX file.
+      mean, std: For an ONNX file, which gets `(rgb - mean) / std` of RGB in [0, 1]. One value
+        each, or three. The other sources say their own.
     """
     if not MIN_SIZE <= size <= MAX_SIZE:
         raise SpecprivError(f"An encoder's size must be {MIN_SIZE} to {MAX_SIZE}, not {size}.")
+    path = Path(source).expanduser()
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        return graph.open_graph(path, size, Scaling.of(mean or [0], std or [1]))
+    if mean or std:
+        raise SpecprivError(f"A mean and a std are for ONNX encoders; {source} has its own.")
     config = read_json(_file(source, hub.CONFIG))
     architecture = str(config.get("model_type") or config.get("architecture") or "unnamed")
     if architecture not in FAMILIES:
@@ -65,7 +74,7 @@ def _file(source: str, filename: str) -> Path:
     folder = Path(source).expanduser()
     if not folder.is_dir():
         raise SpecprivError(
-            f"The encoder '{source}' is no folder, no ONNX file, and no name on Hugging Face such "
+            f"The encoder '{source}' is no folder, no .onnx file, and no name on Hugging Face such "
             "as facebook/dinov2-small."
         )
     if not (folder / filename).is_file():

@@ -12,11 +12,13 @@ import onnx
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.onnx_io.builder import Builder, Value
+from specpriv_jax.pretrained.rounding import DEFAULT_BITS
 
 Array = jax.Array
 Params = dict[str, Any]
 IMAGES, FEATURES = "images", "features"  # the ends of an exported graph
-_EXPORT_TOLERANCE = 0.1  # of the features' length; rounding the weights stays far below it
+# How far exported features may lie from JAX's, as a share of their length.
+_ARITHMETIC_ERROR, _ROUNDING_ERROR = 2e-3, 64
 
 
 class Scaling(NamedTuple):
@@ -24,6 +26,17 @@ class Scaling(NamedTuple):
 
     mean: Sequence[float]
     std: Sequence[float]
+
+    @classmethod
+    def of(cls, mean: Sequence[float], std: Sequence[float]) -> "Scaling":
+        """Takes one value for all channels, or one for each."""
+        values = [*mean, *std]
+        if {len(mean), len(std)} - {1, 3} or not np.isfinite(values).all() or min(std) <= 0:
+            raise SpecprivError(
+                "An encoder's mean and std are one or three numbers each, and std is positive: "
+                f"not {list(mean)} and {list(std)}."
+            )
+        return cls(*(tuple(np.broadcast_to(x, 3).astype(float).tolist()) for x in (mean, std)))
 
     def __call__(self, rgb: Array) -> Array:
         mean, std = np.array(self, np.float32).reshape(2, 1, 1, 1, 3)
@@ -52,8 +65,8 @@ class Network(Protocol):
     def features(self, params: Params, rgb: Array) -> Array:
         """(n, size, size, 3) in [0, 1] to (n, width)."""
 
-    def graph(self, params: Params) -> onnx.ModelProto:
-        """The same in ONNX, from uint8 `IMAGES` to `FEATURES`."""
+    def graph(self, params: Params, bits: int) -> onnx.ModelProto:
+        """The same in ONNX, from uint8 `IMAGES` to `FEATURES`, with weights of `bits`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,25 +108,33 @@ class Backbone:
             values = jnp.concatenate([values] * 3, axis=-1)
         return self.network.features(params, values)
 
-    def to_onnx(self) -> bytes:
-        """A graph from uint8 `images` (batch, size, size, 3) to `features` (batch, width)."""
-        graph = self.network.graph(self.params).SerializeToString()
+    def to_onnx(self, bits: int = DEFAULT_BITS) -> bytes:
+        """A graph from uint8 `images` (batch, size, size, 3) to `features` (batch, width).
+
+        It computes in float32. Each weight is stored in `bits`, one of `rounding.BITS`.
+        """
+        graph = self.network.graph(self.params, bits).SerializeToString()
         probes = _probes(self.size)
         with jax.default_matmul_precision("highest"):
-            expected = np.asarray(
-                jax.jit(Backbone.__call__, static_argnums=0)(self, self.params, probes)
-            )
+            expected = np.asarray(jax.jit(self)(self.params, probes))
         found = run_session(session_of(graph, "the encoder's graph"), probes)
-        if not np.linalg.norm(found - expected) <= _EXPORT_TOLERANCE * np.linalg.norm(expected):
+        allowed = _ARITHMETIC_ERROR + _ROUNDING_ERROR / 2**bits
+        if not np.linalg.norm(found - expected) <= allowed * np.linalg.norm(expected):
             raise SpecprivError("The exported encoder's features differ from the run's.")
         return graph
 
 
+class End(NamedTuple):
+    """A graph's input or output. A name in `shape` is the free batch axis."""
+
+    shape: tuple[Any, ...]
+    dtype: np.dtype
+
+
 def finish_graph(b: Builder, features: Value, size: int, width: int) -> onnx.ModelProto:
     """Closes a graph that was begun as `Builder(IMAGES, None)`."""
-    (batch,) = jax.export.symbolic_shape("batch")
-    given = jax.ShapeDtypeStruct((batch, size, size, 3), np.uint8)
-    return b.finish(given, features, FEATURES, jax.ShapeDtypeStruct((batch, width), np.float32))
+    given = End(("batch", size, size, 3), np.dtype("uint8"))
+    return b.finish(given, features, FEATURES, End(("batch", width), np.dtype("float32")))
 
 
 def _probes(size: int) -> np.ndarray:

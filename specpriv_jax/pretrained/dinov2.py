@@ -14,6 +14,7 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.onnx_io.builder import Builder, Value, ints
 from specpriv_jax.pretrained.base import IMAGENET, IMAGES, Array, Params, finish_graph
 from specpriv_jax.pretrained.checkpoint import Checkpoint
+from specpriv_jax.pretrained.rounding import stored
 
 UNUSED = ("mask_token",)
 
@@ -68,11 +69,11 @@ class Dinov2:
         x = norm.apply({"params": params["norm"]}, x)
         return jnp.concatenate([x[:, 0], x[:, 1:].mean(1)], axis=1)
 
-    def graph(self, params: Params) -> onnx.ModelProto:
+    def graph(self, params: Params, bits: int) -> onnx.ModelProto:
         b, side = Builder(IMAGES, None), self.size // self.patch
 
         def dense(x: Value, layer: Params) -> Value:
-            return b("Add", b("MatMul", x, layer["kernel"]), layer["bias"])
+            return b("Add", b("MatMul", x, stored(b, layer["kernel"], 1, bits)), layer["bias"])
 
         def norm(x: Value, layer: Params) -> Value:
             epsilon = float(self.block.epsilon)

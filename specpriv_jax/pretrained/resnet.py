@@ -15,6 +15,7 @@ from specpriv_jax.nets.conv import Conv
 from specpriv_jax.onnx_io.builder import Builder, Value
 from specpriv_jax.pretrained.base import IMAGENET, IMAGES, Array, Params, Scaling, finish_graph
 from specpriv_jax.pretrained.checkpoint import Checkpoint
+from specpriv_jax.pretrained.rounding import stored
 
 UNUSED = ("fc.weight", "fc.bias", "num_batches_tracked")
 _BASIC, _BOTTLENECK = (3, 3), (1, 3, 1)  # the sides of a block's kernels
@@ -50,11 +51,12 @@ class ResNet:
         x = _max_pool(nn.relu(conv(self.scaling(rgb), params["stem"], 2)))
         return self._blocks(params, x, conv, jnp.add, nn.relu).mean((1, 2))
 
-    def graph(self, params: Params) -> onnx.ModelProto:
+    def graph(self, params: Params, bits: int) -> onnx.ModelProto:
         b = Builder(IMAGES, None)
 
         def conv(x: Value, layer: Params, stride: int) -> Value:
-            kernel, pads = layer["kernel"].transpose(3, 2, 0, 1), [len(layer["kernel"]) // 2] * 4
+            kernel = stored(b, layer["kernel"].transpose(3, 2, 0, 1), 0, bits)
+            pads = [len(layer["kernel"]) // 2] * 4
             return b("Conv", x, kernel, layer["bias"], strides=[stride] * 2, pads=pads)
 
         add, relu = functools.partial(b, "Add"), functools.partial(b, "Relu")
@@ -78,9 +80,9 @@ def load(checkpoint: Checkpoint, size: int) -> tuple[ResNet, Params]:
     sides, depths = ARCHITECTURES[checkpoint.setting("architecture", "")]
     if changed := set(checkpoint.setting("model_args", {})) - {"layers", "channels"}:
         raise checkpoint.unsupported(f"model_args.{min(changed)}")
-    scaling = Scaling(
-        tuple(checkpoint.setting("pretrained_cfg.mean", list(IMAGENET.mean))),
-        tuple(checkpoint.setting("pretrained_cfg.std", list(IMAGENET.std))),
+    scaling = Scaling.of(
+        checkpoint.setting("pretrained_cfg.mean", list(IMAGENET.mean)),
+        checkpoint.setting("pretrained_cfg.std", list(IMAGENET.std)),
     )
     stem = _folded(checkpoint, "conv1", "bn1", 3, 7)
     width, blocks, strides = len(stem["bias"]), [], []
