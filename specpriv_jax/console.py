@@ -1,10 +1,12 @@
-"""Progress for people. It all goes to standard error, so standard output can be piped."""
+"""Text for people. Progress goes to standard error, so that standard output can be piped."""
 
 import sys
 import threading
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm.auto import tqdm
+
+from specpriv_jax.client.terminal import printable, write_line
 
 _silent = threading.Event()
 
@@ -14,15 +16,28 @@ def silence() -> None:
     _silent.set()
 
 
+def show(text: str, file: TextIO | None = None) -> None:
+    """Prints a result or an error, by default on standard output.
+
+    Escape codes, and characters that the console lacks, are spelled out.
+    """
+    write_line(text, file or sys.stdout)
+
+
 def say(message: str) -> None:
+    """Like `show`, for progress: on standard error, above any bar, and unless silenced."""
     if not _silent.is_set():
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(printable(message, sys.stderr), file=sys.stderr)
 
 
-def progress(description: str, total: int | None, **options: Any) -> Any:
+def progress(description: str, total: int | None, **options: Any) -> tqdm:
     """A bar with the time left. It redraws rarely when standard error is a log file."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     options["disable"] = options.get("disable") or _silent.is_set()
     return tqdm(
-        desc=description, total=total, file=sys.stderr, mininterval=0.2 if live else 30, **options
+        desc=printable(description, sys.stderr),
+        total=total,
+        file=sys.stderr,
+        mininterval=0.2 if live else 30,
+        **options,
     )

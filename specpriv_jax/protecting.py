@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,16 +11,19 @@ import numpy as np
 from PIL import Image
 
 from specpriv_jax.console import progress, say
+from specpriv_jax.data.cells import folded
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.files import write_bytes
 from specpriv_jax.run import Run
 
 _BATCH = 32
+_MAX_STEM_BYTES = 255 - len(".upload")  # file systems allow names of 255
 
 
 def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
     """Writes `<stem>.upload` and `<stem>.png` for each file. Returns how many were unreadable."""
     out.mkdir(parents=True, exist_ok=True)
-    taken = {path.stem.lower() for path in out.iterdir() if path.suffix in (".upload", ".png")}
+    taken = {folded(path.stem) for path in out.iterdir() if path.suffix in (".upload", ".png")}
     protect, restore, failures = jax.jit(run.protect), jax.jit(run.restore), 0
     with progress("protecting", len(files)) as bar:
         for start in range(0, len(files), _BATCH):
@@ -36,23 +40,32 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
                 views = np.asarray(restore(_padded([run.from_bytes(x) for x in uploads])))
                 for (file, _), upload, view in zip(images, uploads, views, strict=False):
                     stem = _free_stem(file, taken)
-                    (out / f"{stem}.upload").write_bytes(upload)
-                    (out / f"{stem}.png").write_bytes(_png(view))
+                    write_bytes(out / f"{stem}.png", _png(view))
+                    write_bytes(out / f"{stem}.upload", upload)
             bar.update(len(batch))
     return failures
 
 
 def _padded(rows: list[np.ndarray]) -> np.ndarray:
+    """A full batch, so that one compilation serves all."""
     return np.stack(rows + rows[-1:] * (_BATCH - len(rows)))
 
 
 def _free_stem(file: Path, taken: set[str]) -> str:
-    stems = itertools.chain([file.stem], (f"{file.stem}-{n}" for n in itertools.count(2)))
-    stem = next(stem for stem in stems if stem.lower() not in taken)
-    taken.add(stem.lower())
+    """The file's stem, shortened or numbered where it must be. It is added to `taken`."""
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    stems = (_shortened(file.stem, _MAX_STEM_BYTES - len(ending)) + ending for ending in endings)
+    stem = next(stem for stem in stems if folded(stem) not in taken)
+    taken.add(folded(stem))
     if stem != file.stem:
-        say(f"{file} is written as {stem}, since its own name is taken.")
+        say(f"{file} is written as {stem}, since its own name is taken or too long.")
     return stem
+
+
+def _shortened(name: str, most_bytes: int) -> str:
+    while len(os.fsencode(name)) > most_bytes:
+        name = name[:-1]
+    return name
 
 
 def _png(image: np.ndarray) -> bytes:

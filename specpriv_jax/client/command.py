@@ -9,6 +9,7 @@ from pathlib import Path
 from specpriv_jax.client import transport
 from specpriv_jax.client.device import Client
 from specpriv_jax.client.finding import find_images
+from specpriv_jax.client.terminal import write_line
 from specpriv_jax.errors import SpecprivError
 
 
@@ -18,7 +19,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         _predict(options)
     except (SpecprivError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        write_line(f"Error: {error}", sys.stderr)
         return 2
     return 0
 
@@ -51,15 +52,13 @@ def _predict(options: argparse.Namespace) -> None:
         try:
             upload = client.protect(file)
         except SpecprivError as error:
-            print(f"Skipped: {error}", file=sys.stderr)
+            write_line(f"Skipped: {error}", sys.stderr)
             failures += 1
             continue
         answer = client.send(upload, options.url, timeout=options.timeout, retries=options.retries)
         if options.json:
             print(json.dumps({"file": str(file), **answer}), flush=True)
         else:
-            line = f"{file}\t{answer['label']}\t{max(answer['scores']):.3f}"
-            encoding = sys.stdout.encoding or "utf-8"  # a file's name need not fit it
-            print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            write_line(f"{file}\t{answer['label']}\t{max(answer['scores']):.3f}", sys.stdout)
     if failures:
         raise SpecprivError(f"{failures} of {len(files)} files could not be read.")

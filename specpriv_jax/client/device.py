@@ -1,17 +1,16 @@
 """The client: from a photo to an upload, and from an upload to the server's answer."""
 
+import weakref
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from specpriv_jax.client import transport
 from specpriv_jax.client.bundle import MANIFEST, Bundle
-from specpriv_jax.client.preprocess import Preprocessing, open_image
+from specpriv_jax.client.preprocess import Photo
+from specpriv_jax.client.transport import Transport
 from specpriv_jax.errors import SpecprivError
 
-Photo = str | Path | Image.Image | np.ndarray
 ENCODER = "encoder.onnx"
 
 
@@ -32,11 +31,9 @@ class Client:
     ) -> None:
         opened = Bundle.open(bundle, "client")
         self._format = opened.format
-        self.classes, self.bits, self.epsilon = (
-            opened.classes,
-            opened.format.bits,
-            opened.format.epsilon,
-        )
+        self.classes = opened.classes
+        self.bits = opened.format.bits
+        self.epsilon = opened.format.epsilon
         if max_bits is not None and not self.bits <= max_bits:
             raise SpecprivError(
                 f"This release uploads {self.bits} bit(s), over your limit of {max_bits}. "
@@ -47,25 +44,20 @@ class Client:
             raise SpecprivError(
                 f"This release has {has}, and your limit is {max_epsilon:g}. Nothing was sent."
             )
-        try:
-            self._preprocessing = Preprocessing(**opened.manifest["preprocessing"])
-        except (KeyError, TypeError) as error:
-            raise SpecprivError(f"{opened.folder / MANIFEST} is damaged: {error!r}") from error
+        assert opened.manifest.preprocessing  # a client's manifest has it
+        self._preprocessing = opened.manifest.preprocessing
         self._encoder = opened.graph(ENCODER, threads=1)
         size, channels = self._preprocessing.size, self._preprocessing.channels
         inputs = [(x.name, x.shape[1:]) for x in self._encoder.get_inputs()]
         if inputs != [("images", [size, size, channels])]:
-            raise SpecprivError(f"{opened.folder / ENCODER} does not take the manifest's images.")
+            raise SpecprivError(f"{opened.folder / ENCODER} does not take {MANIFEST}'s images.")
+        self._transport = Transport()
+        weakref.finalize(self, self._transport.close)
 
     def encode(self, photo: Photo) -> np.ndarray:
         """The values to upload, before any randomising. An array must be uint8."""
-        if isinstance(photo, str | Path):
-            photo = open_image(Path(photo), str(photo))
-        if isinstance(photo, np.ndarray) and not _is_image(photo):
-            raise SpecprivError(
-                f"Expected one uint8 image, channels last, not {photo.dtype} of {photo.shape}."
-            )
-        return self._encoder.run(None, {"images": self._preprocessing(photo)[None]})[0][0]
+        images = self._preprocessing(photo)[None]
+        return self._encoder.run(None, {"images": images})[0][0]
 
     def protect(self, photo: Photo) -> bytes:
         """The upload. Under epsilon each call randomises afresh, and so spends epsilon again."""
@@ -76,15 +68,14 @@ class Client:
     ) -> dict[str, Any]:
         """The server's {"label", "scores"}. A retry sends the same bytes.
 
-        A bearer token is read from `SPECPRIV_TOKEN`.
+        The connection stays open for the next upload. A bearer token is read from `SPECPRIV_TOKEN`.
         """
         self._format.unpack(upload)  # nothing but an upload can leave through here
-        answer = transport.post(url, upload, timeout, retries)
+        answer = self._transport.post(url, upload, timeout, retries)
         label, scores = answer.get("label"), answer.get("scores")
-        numbers = isinstance(scores, list) and [x for x in scores if isinstance(x, int | float)]
-        if label not in self.classes or not numbers or len(numbers) != len(self.classes):
+        if label not in self.classes or not _are_scores(scores, len(self.classes)):
             raise SpecprivError(f"{url} did not answer with one of this release's classes.")
-        return {"label": label, "scores": numbers}
+        return {"label": label, "scores": scores}
 
     def predict(
         self, photo: Photo, url: str, *, timeout: float = 10, retries: int = 2
@@ -93,5 +84,7 @@ class Client:
         return self.send(self.protect(photo), url, timeout=timeout, retries=retries)
 
 
-def _is_image(x: np.ndarray) -> bool:
-    return x.dtype == np.uint8 and x.size > 0 and (x.ndim == 2 or (x.ndim == 3 and x.shape[2] <= 4))
+def _are_scores(scores: object, count: int) -> bool:
+    if not isinstance(scores, list) or len(scores) != count:
+        return False
+    return all(isinstance(score, int | float) and abs(score) < 1e300 for score in scores)

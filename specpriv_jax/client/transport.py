@@ -1,6 +1,8 @@
 """Posts an upload over HTTP or HTTPS. Redirects are not followed: they could take the token."""
 
-import contextlib
+import collections
+import datetime
+import email.utils
 import http.client
 import ipaddress
 import json
@@ -9,17 +11,25 @@ import re
 import ssl
 import time
 import urllib.parse
-from typing import Any
+from typing import Any, NamedTuple
 
 from specpriv_jax.errors import SpecprivError
 
 ROUTE = "/v1/predict"
 TOKEN_VARIABLE = "SPECPRIV_TOKEN"
 _BUSY = (429, 502, 503, 504)
-_MAX_ANSWER_BYTES, _FIRST_PAUSE = 1_000_000, 0.2
+_MAX_ANSWER_BYTES = 1_000_000
+_FIRST_PAUSE, MAX_PAUSE = 0.2, 300  # seconds
+
+
+class _Reply(NamedTuple):
+    status: int
+    answer: dict[str, Any]
+    retry_after: float  # seconds
 
 
 def token() -> str | None:
+    """The bearer token in the environment, if any."""
     value = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not re.fullmatch(r"[ -~]*", value):
         raise SpecprivError(f"{TOKEN_VARIABLE} must be printable ASCII.")
@@ -27,6 +37,7 @@ def token() -> str | None:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether traffic to `host` stays on this machine."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -47,43 +58,96 @@ def address(url: str) -> urllib.parse.SplitResult:
     return parts._replace(path=parts.path.rstrip("/").removesuffix(ROUTE) + ROUTE)
 
 
-def post(url: str, body: bytes, timeout: float, retries: int) -> dict[str, Any]:
-    """The JSON answer. Lost connections, time-outs and busy servers are tried again."""
-    if not (0 < timeout <= 3600 and 0 <= retries <= 10):
-        raise SpecprivError("timeout must be above 0 and at most 3600, and retries 0 to 10.")
-    target = address(url)
-    for attempt in range(retries + 1):
-        time.sleep(_FIRST_PAUSE * (2**attempt - 1))
+class Transport:
+    """Keeps its connections open between uploads. Threads may share it."""
+
+    def __init__(self) -> None:
+        # By process, since a forked child must not read its parent's answers, and by server.
+        self._idle: dict[tuple[int, str, str], list[http.client.HTTPConnection]]
+        self._idle = collections.defaultdict(list)
+
+    def post(self, url: str, body: bytes, timeout: float, retries: int) -> dict[str, Any]:
+        """The JSON answer. Lost connections, time-outs and busy servers are tried again."""
+        if not (0 < timeout <= 3600 and 0 <= retries <= 10):
+            raise SpecprivError("timeout must be above 0 and at most 3600, and retries 0 to 10.")
+        target, asked_pause = address(url), 0.0
+        for attempt in range(retries + 1):
+            time.sleep(max(asked_pause, _FIRST_PAUSE * (2**attempt - 1)))
+            try:
+                reply = self._exchange(target, body, timeout)
+            except ssl.SSLCertVerificationError as error:
+                raise SpecprivError(
+                    f"The certificate of {url} is not trusted ({error.verify_message}). For a "
+                    "private authority, name its file in SSL_CERT_FILE."
+                ) from error
+            except TimeoutError:
+                problem = f"did not answer within {timeout:g} seconds"
+            except (OSError, http.client.HTTPException) as error:
+                problem = f"cannot be reached: {error}"
+            else:
+                if reply.status == 200:
+                    return reply.answer
+                problem, asked_pause = _refusal(reply), reply.retry_after
+                if reply.status not in _BUSY or asked_pause > MAX_PAUSE:
+                    break
+        raise SpecprivError(f"{url} {problem}")
+
+    def close(self) -> None:
+        """Closes the connections. The next upload opens a new one."""
+        while self._idle:
+            for connection in self._idle.popitem()[1]:
+                connection.close()
+
+    def _exchange(self, target: urllib.parse.SplitResult, body: bytes, timeout: float) -> _Reply:
+        idle = self._idle[os.getpid(), target.scheme, target.netloc]
         try:
-            status, content = _exchange(target, body, timeout)
-        except ssl.SSLCertVerificationError as error:
-            raise SpecprivError(
-                f"The certificate of {url} is not trusted ({error.verify_message}). For a private "
-                "authority, name its file in SSL_CERT_FILE."
-            ) from error
-        except TimeoutError:
-            problem = f"did not answer within {timeout:g} seconds"
-        except (OSError, http.client.HTTPException) as error:
-            problem = f"cannot be reached: {error}"
-        else:
-            answer = _parse(content)
-            if status == 200:
-                return answer
-            problem = _refusal(status, answer)
-            if status not in _BUSY:
-                break
-    raise SpecprivError(f"{url} {problem}")
+            connection = idle.pop()
+        except IndexError:
+            secure = target.scheme == "https"
+            kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+            connection = kind(target.netloc)
+        was_open = connection.sock is not None
+        try:
+            return _request(connection, target.path, body, timeout)
+        except (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError):
+            if not was_open:
+                raise
+            # Servers close a connection that has been idle, which is no failure.
+            return _request(connection, target.path, body, timeout)
+        finally:
+            idle.append(connection)
 
 
-def _exchange(target: urllib.parse.SplitResult, body: bytes, timeout: float) -> tuple[int, bytes]:
+def _request(
+    connection: http.client.HTTPConnection, path: str, body: bytes, timeout: float
+) -> _Reply:
+    """Leaves the connection ready for another request, or else closed, so that it reopens."""
     headers = {"Content-Type": "application/octet-stream"}
     if secret := token():
         headers["Authorization"] = f"Bearer {secret}"
-    kind = http.client.HTTPSConnection if target.scheme == "https" else http.client.HTTPConnection
-    with contextlib.closing(kind(target.netloc, timeout=timeout)) as connection:
-        connection.request("POST", target.path, body, headers)
-        response = connection.getresponse()
-        return response.status, response.read(_MAX_ANSWER_BYTES)
+    connection.timeout, is_reusable = timeout, False
+    try:
+        if connection.sock:
+            connection.sock.settimeout(timeout)
+        connection.request("POST", path, body, headers)
+        with connection.getresponse() as response:
+            content = response.read(_MAX_ANSWER_BYTES)
+            is_reusable = response.isclosed()  # it was read to its end
+    finally:
+        if not is_reusable:
+            connection.close()
+    return _Reply(response.status, _parse(content), _seconds(response.getheader("Retry-After", "")))
+
+
+def _seconds(retry_after: str) -> float:
+    """How long a Retry-After header asks to wait: it holds seconds or a date. Else 0."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    try:
+        moment = email.utils.parsedate_to_datetime(retry_after)
+    except (OverflowError, ValueError):
+        return 0
+    return max(0, moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() - time.time())
 
 
 def _parse(content: bytes) -> dict[str, Any]:
@@ -94,7 +158,9 @@ def _parse(content: bytes) -> dict[str, Any]:
     return answer if isinstance(answer, dict) else {}
 
 
-def _refusal(status: int, answer: dict[str, Any]) -> str:
-    reason = str(answer.get("detail") or http.client.responses.get(status, ""))[:300]
-    hint = f" Set {TOKEN_VARIABLE}." if status == 401 else ""
-    return f"answered {status}: {''.join(filter(str.isprintable, reason))}{hint}"
+def _refusal(reply: _Reply) -> str:
+    reason = str(reply.answer.get("detail") or http.client.responses.get(reply.status, ""))[:300]
+    hint = f" Set {TOKEN_VARIABLE}." if reply.status == 401 else ""
+    if reply.retry_after:
+        hint += f" It asks for a pause of {reply.retry_after:.0f} seconds."
+    return f"answered {reply.status}: {''.join(filter(str.isprintable, reason))}{hint}"

@@ -35,6 +35,7 @@ class UploadFormat:
 
     @property
     def bits(self) -> int:
+        """The most that one payload can carry."""
         return (self.count - 1).bit_length()
 
     @property
@@ -60,6 +61,7 @@ class UploadFormat:
         return header + index.to_bytes(self.size - HEADER_BYTES, "little")
 
     def unpack(self, upload: bytes) -> np.ndarray:
+        """The `length` values in an upload, which must be this release's."""
         if upload and upload[0] != VERSION:
             raise SpecprivError(f"The upload has format version {upload[0]}, not {VERSION}.")
         if len(upload) >= HEADER_BYTES and upload[1:HEADER_BYTES] != self.policy_hash:

@@ -9,6 +9,8 @@ MAX_BATCH, MAX_WAITING = 32, 4096
 
 
 class Batcher:
+    """Calls `function`, from a stack of rows to a row for each, in a thread of its own."""
+
     def __init__(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
         self._function = function
         self._waiting: list[tuple[np.ndarray, asyncio.Future]] = []
@@ -33,6 +35,9 @@ class Batcher:
             except Exception as error:  # each request reports it, and the next batch goes on
                 outputs = [error] * len(rows)
             for result, output in zip(results, outputs, strict=True):
-                if not result.cancelled():
-                    failed = isinstance(output, Exception)
-                    (result.set_exception if failed else result.set_result)(output)
+                if result.cancelled():
+                    continue
+                if isinstance(output, Exception):
+                    result.set_exception(output)
+                else:
+                    result.set_result(output)

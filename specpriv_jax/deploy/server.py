@@ -17,6 +17,7 @@ from starlette.requests import ClientDisconnect
 from specpriv_jax.client import transport
 from specpriv_jax.console import say
 from specpriv_jax.deploy.batching import Batcher
+from specpriv_jax.deploy.listener import Listener, capacity
 from specpriv_jax.deploy.pipeline import Pipeline
 from specpriv_jax.errors import SpecprivError
 
@@ -30,6 +31,11 @@ _REFUSALS = {
     422: "The upload's values are so large that the scores are not finite.",
     503: "Too many requests are waiting.",
 }
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    503: {"Retry-After": "1"},
+}
 
 
 class Answer(BaseModel):
@@ -42,6 +48,7 @@ class Refusal(BaseModel):
 
 
 def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
+    """The ASGI application for a server bundle. With a `token`, predictions need it."""
     pipeline = Pipeline(folder)
     upload_format, classes = pipeline.bundle.format, pipeline.bundle.classes
     batcher, bearer = Batcher(pipeline), HTTPBearer(auto_error=False)
@@ -52,7 +59,7 @@ def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
     ) -> None:
         if not (given and hmac.compare_digest(given.credentials.encode(), str(token).encode())):
-            raise HTTPException(401, _REFUSALS[401], {"WWW-Authenticate": "Bearer"})
+            raise _refusal(401)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -80,6 +87,7 @@ def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
 
 
 def serve(folder: Path, host: str, port: int, certificate: Path | None, key: Path | None) -> None:
+    """Serves a bundle until the process is stopped."""
     token = transport.token()
     if key and not certificate:
         raise SpecprivError("--key needs --certificate.")
@@ -87,6 +95,7 @@ def serve(folder: Path, host: str, port: int, certificate: Path | None, key: Pat
         create_app(folder, token),
         access_log=False,
         log_level="warning",
+        loop="asyncio",  # which `Listener` needs
         server_header=False,
         ssl_certfile=certificate,
         ssl_keyfile=key,
@@ -99,11 +108,10 @@ def serve(folder: Path, host: str, port: int, certificate: Path | None, key: Pat
         ) from error
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=config.backlog)
-    except OSError as error:
+        bound = socket.create_server((host, port), family=family, backlog=config.backlog)
+    except (OSError, OverflowError) as error:
         raise SpecprivError(f"Cannot listen on {host}, port {port}: {error}") from error
-    # Accepted connections inherit this. Without it, each answer waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = Listener(bound, capacity())
     if not transport.is_loopback(host):
         if not token:
             say(f"Warning: anyone who reaches this port is served. Set {transport.TOKEN_VARIABLE}.")
@@ -130,4 +138,4 @@ async def _body(request: Request) -> bytes:
 
 
 def _refusal(status: int) -> HTTPException:
-    return HTTPException(status, _REFUSALS[status])
+    return HTTPException(status, _REFUSALS[status], _HEADERS.get(status))

@@ -1,0 +1,88 @@
+import concurrent.futures
+import email.utils
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from specpriv_jax import SpecprivError
+from specpriv_jax.client import transport
+
+
+class Echo(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        sent = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.peers.append(self.client_address)
+        body = json.dumps({"sent": sent.decode()}).encode()
+        self.send_response(503 if self.server.busy else 200)
+        if self.server.busy:
+            self.send_header("Retry-After", self.server.busy.pop())
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+        self.close_connection = sent == b"hang up"
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        link, url = transport.Transport(), f"http://127.0.0.1:{server.server_port}"
+        server.peers, server.busy = [], []
+        server.post = lambda body, retries=0: link.post(url, body, 30, retries)["sent"].encode()
+        yield server
+        link.close()
+        server.shutdown()
+
+
+def test_a_connection_is_kept_and_reopened_without_spending_a_retry(server):
+    bodies = [b"a", b"b", b"hang up", b"c", b"d"]
+    assert [server.post(body) for body in bodies] == bodies
+    assert [server.peers.index(peer) for peer in server.peers] == [0, 0, 0, 3, 3]
+
+
+def test_threads_get_their_own_answers(server):
+    bodies = [b"%d" % number for number in range(60)]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(server.post, bodies)) == bodies
+    assert len(set(server.peers)) <= 4
+
+
+@pytest.mark.parametrize(
+    ("header", "pause"),
+    [("7", 7), (email.utils.formatdate(1e9 + 40, usegmt=True), 40), ("soon", 0.2), ("-3", 0.2)],
+)
+def test_retry_after_is_obeyed(server, monkeypatch, header, pause):
+    pauses, server.busy = [], [header]
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    assert server.post(b"a", retries=1) == b"a"
+    assert pauses == [0, pause]
+
+
+def test_a_long_pause_is_reported_and_not_cut_short(server):
+    server.busy = ["86400"]
+    with pytest.raises(SpecprivError, match="pause of 86400 seconds"):
+        server.post(b"a", retries=3)
+    assert len(server.peers) == 1
+
+
+def test_telemetry_is_off_before_onnxruntime_loads(tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("import os; exit(os.getenv('ORT_DISABLE_TELEMETRY'))")
+    program = "from specpriv_jax.client import sessions; sessions.session_of(b'', 'graph')"
+    paths = os.pathsep.join([str(tmp_path), *sys.path])
+    done = subprocess.run(
+        [sys.executable, "-c", program], env={"PYTHONPATH": paths}, capture_output=True, text=True
+    )
+    assert done.stderr == "1\n"
