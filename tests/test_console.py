@@ -9,8 +9,8 @@ from specpriv_jax import SpecprivError, console, files
 
 def test_escape_codes_are_spelled_out(capsys):
     console.say("\x1b[31mdog\x9b\r\u202e")
-    console.show("a\tкот\n\x07")
-    assert capsys.readouterr() == ("a\tкот\n\\x07\n", "\\x1b[31mdog\\x9b\\r\\u202e\n")
+    console.show("a\t猫\n\x07")
+    assert capsys.readouterr() == ("a\t猫\n\\x07\n", "\\x1b[31mdog\\x9b\\r\\u202e\n")
 
 
 def test_a_narrow_console_gets_what_it_can_show():

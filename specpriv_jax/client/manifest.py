@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from specpriv_jax.client.photos import NEWEST_VERSION
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
 from specpriv_jax.errors import SpecprivError
@@ -85,7 +86,7 @@ def _preprocessing(fields: Mapping[str, Any]) -> Preprocessing:
     _require(_is_positive(given.crop, 1), "crop must be a number above 0 and at most 1")
     center = given.crop_center_y
     _require(center == 0 or _is_positive(center, 1), "crop_center_y must be a number from 0 to 1")
-    _require(_is_whole(given.version, 2), "this client knows preprocessing versions 1 and 2")
+    _require(_is_whole(given.version, NEWEST_VERSION), f"version must be 1 to {NEWEST_VERSION}")
     white = given.white_level
     _require(white is None or _is_positive(white, 1e300), "white_level must be a number above 0")
     return given

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from specpriv_jax.errors import SpecprivError
 
+NEWEST_VERSION = 2
 MAX_PIXELS = 120_000_000
 _HEIC_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = frozenset(
@@ -81,7 +82,7 @@ def _decoding(name: str) -> Iterator[None]:
         raise SpecprivError(f"{name} cannot be read as an image: {error}") from error
 
 
-def _open_newer_format(file: Path | IO[bytes], name: str, version: int) -> Image.Image:
+def _open_newer_format(file: Path | IO[bytes], name: str, version: int) -> ImageFile.ImageFile:
     newer = ["AVIF"] if version > 1 else []
     if newer:
         try:

@@ -115,7 +115,8 @@ class Transport:
             # Servers close a connection that has been idle, which is no failure.
             return _request(connection, target.path, body, timeout)
         finally:
-            idle.append(connection)
+            if connection.sock:
+                idle.append(connection)
 
 
 def _request(

@@ -1,0 +1,153 @@
+"""What has been uploaded about each photo, across releases, processes and restarts."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from specpriv_jax.client import photos
+from specpriv_jax.client.preprocess import Photo
+from specpriv_jax.client.wire import UploadFormat
+from specpriv_jax.errors import SpecprivError
+
+VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"spLG")  # marks an SQLite file as a ledger
+_WAIT_SECONDS = 60
+_ROUNDING = 1 + 1e-12  # 0.1 + 0.2 is within a total of 0.3
+_TABLE = """CREATE TABLE uploads (
+    photo TEXT, format TEXT, bits INTEGER NOT NULL, epsilon REAL, upload BLOB NOT NULL,
+    PRIMARY KEY (photo, format)
+)"""
+
+
+class Spent(NamedTuple):
+    """The sums over a photo's distinct uploads. One without epsilon makes `epsilon` infinite."""
+
+    bits: int
+    epsilon: float
+
+
+class Ledger:
+    """An SQLite file that only its owner can read. Threads and processes may share it.
+
+    Args:
+      path: The file, which is made if it does not exist.
+      total_bits: The most bits that all uploads of one photo may carry together.
+      total_epsilon: The most that their epsilons may add up to.
+    """
+
+    def __init__(
+        self, path: str | Path, total_bits: int | None = None, total_epsilon: float | None = None
+    ) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._total_bits = math.inf if total_bits is None else total_bits
+        self._total_epsilon = math.inf if total_epsilon is None else total_epsilon
+        if not (self._total_bits >= 0 and self._total_epsilon >= 0):
+            raise SpecprivError("The totals of bits and of epsilon must be at least 0.")
+        with self._naming_faults(), contextlib.suppress(FileExistsError):
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        with self._transaction() as database:
+            self._prepare(database)
+
+    def upload(self, photo: str, form: UploadFormat, make_bytes: Callable[[], bytes]) -> bytes:
+        """The one upload of the photo, named by `photo_key`, in exactly this format.
+
+        The first time, it is `make_bytes()`, which is on disk before it is returned; or it is
+        refused if the photo's totals would be passed. A repeat costs nothing.
+        """
+        fields = dataclasses.asdict(form) | {"policy_hash": form.policy_hash.hex()}
+        key = (photo, json.dumps(fields, sort_keys=True))
+        with self._transaction() as database:
+            query = "SELECT upload FROM uploads WHERE photo = ? AND format = ?"
+            if earlier := database.execute(query, key).fetchone():
+                return earlier[0]
+            self._require_room(_spent(database, photo), form)
+            upload = make_bytes()
+            row = (*key, form.bits, form.epsilon, upload)
+            database.execute("INSERT INTO uploads VALUES (?, ?, ?, ?, ?)", row)
+        return upload
+
+    def spent(self, photo: str) -> Spent:
+        """What the uploads of the photo, named by `photo_key`, have cost so far."""
+        with self._transaction() as database:
+            return _spent(database, photo)
+
+    def _require_room(self, spent: Spent, form: UploadFormat) -> None:
+        bits, epsilon = spent.bits + form.bits, spent.epsilon + (form.epsilon or math.inf)
+        if bits > self._total_bits:
+            excess = f"{bits} bit(s), over your total of {self._total_bits}"
+        elif epsilon > self._total_epsilon * _ROUNDING:
+            amount = f"epsilon {epsilon:g}" if epsilon < math.inf else "unbounded epsilon"
+            excess = f"{amount}, over your total of {self._total_epsilon:g}"
+        else:
+            return
+        raise SpecprivError(f"This photo's uploads would come to {excess}. Nothing was sent.")
+
+    def _prepare(self, database: sqlite3.Connection) -> None:
+        """Makes an empty file a ledger, and refuses any other that is not one."""
+        (application,) = database.execute("PRAGMA application_id").fetchone()
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if not application and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            self.path.chmod(0o600)
+            database.execute(_TABLE)
+            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            database.execute(f"PRAGMA user_version = {VERSION}")
+        elif application != _APPLICATION_ID:
+            raise SpecprivError(f"{self.path} is another program's database, not a ledger.")
+        elif version != VERSION:
+            raise SpecprivError(
+                f"{self.path} has format version {version}, which this specpriv-jax does not "
+                "know. Upgrade it."
+            )
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Shuts out other writers from the start, so that two cannot spend the same remainder."""
+        with self._naming_faults():
+            database = sqlite3.connect(
+                f"{self.path.as_uri()}?mode=rw", _WAIT_SECONDS, isolation_level=None, uri=True
+            )
+            with contextlib.closing(database), database:
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+
+    @contextlib.contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise SpecprivError(f"The ledger {self.path} cannot be used: {error}.") from error
+
+
+def photo_key(photo: Photo) -> str:
+    """A SHA-256 of the pixels as they are stored, whatever the file's name or metadata.
+
+    A copy that was resized or compressed again has other pixels, and so counts as another photo.
+    """
+    if isinstance(photo, str | Path):
+        with photos.opened(Path(photo), str(photo), photos.NEWEST_VERSION) as image:
+            return photo_key(image)
+    if isinstance(photo, Image.Image) and photo.mode in ("1", "P", "PA"):
+        photo = photo.convert("RGBA")
+    pixels = np.atleast_3d(np.asarray(photo))
+    if pixels.shape[2] in (2, 4) and (pixels[..., -1] == 255).all():
+        pixels = pixels[..., :-1]  # opaque
+    hasher = hashlib.sha256(f"{pixels.dtype.str}{pixels.shape}".encode())
+    hasher.update(np.ascontiguousarray(pixels).data)
+    return hasher.hexdigest()
+
+
+def _spent(database: sqlite3.Connection, photo: str) -> Spent:
+    rows = database.execute("SELECT bits, epsilon FROM uploads WHERE photo = ?", [photo]).fetchall()
+    epsilons = (math.inf if epsilon is None else epsilon for _, epsilon in rows)
+    return Spent(sum(bits for bits, _ in rows), math.fsum(epsilons))
