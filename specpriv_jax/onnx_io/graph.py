@@ -1,9 +1,9 @@
-"""An ONNX file as a pure, differentiable JAX function of its weights and one input."""
+"""An ONNX file, and that file as a pure, differentiable JAX function of its weights and input."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,48 +12,71 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper
 
 from specpriv_jax.client.sessions import run_session, session_of
-from specpriv_jax.errors import SpecprivError
-from specpriv_jax.onnx_io.operators import OPERATORS
+from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.onnx_io import nodes
 
 Array = jax.Array
 MAX_BYTES = 1_000_000_000
 _FEWEST_WEIGHTS = 9  # smaller tensors stay constants, since they may be shapes or bounds
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+_PIXELS = (*_FLOATS, TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32, TensorProto.INT64)
 
 
 @dataclasses.dataclass(frozen=True)
 class Graph:
-    """Graphs are equal if their content is, so JAX compiles each once."""
+    """A model and one of its outputs. Equal content makes equal graphs, which JAX compiles once."""
 
     name: str
+    output: str
     model: onnx.ModelProto = dataclasses.field(compare=False, repr=False)
 
-    @functools.cached_property
-    def _tensors(self) -> dict[str, np.ndarray]:
-        return {x.name: numpy_helper.to_array(x) for x in self.model.graph.initializer}
-
-    @functools.cached_property
-    def weights(self) -> dict[str, np.ndarray]:
-        """Kernels are kept as HWIO, so that no call has to rearrange them."""
-        return {
-            name: np.ascontiguousarray(x.transpose(2, 3, 1, 0)) if x.ndim == 4 else x
-            for name, x in self._tensors.items()
-            if x.dtype.kind == "f" and x.size >= _FEWEST_WEIGHTS
-        }
-
     @property
+    def content(self) -> bytes:
+        """The model as one file, weights included."""
+        return self.model.SerializeToString()
+
+    @functools.cached_property
     def inputs(self) -> list[onnx.ValueInfoProto]:
-        return [x for x in self.model.graph.input if x.name not in self._tensors]
+        """What must be fed. Old exporters list the weights as inputs too."""
+        weights = {tensor.name for tensor in self.model.graph.initializer}
+        return [value for value in self.model.graph.input if value.name not in weights]
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
         """None stands for a free axis."""
-        return tuple(axis.dim_value or None for axis in self.inputs[0].type.tensor_type.shape.dim)
+        axes = self.inputs[0].type.tensor_type.shape.dim
+        return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in axes)
+
+    @property
+    def input_type(self) -> np.dtype:
+        """The type that the file declares. In JAX it takes float32 whatever this is."""
+        return helper.tensor_dtype_to_np_dtype(self.inputs[0].type.tensor_type.elem_type)
+
+    @property
+    def has_half_precision(self) -> bool:
+        """Whether onnxruntime computes part of it in float16."""
+        types = {tensor.data_type for tensor in self.model.graph.initializer}
+        return TensorProto.FLOAT16 in types or self.input_type == np.float16
+
+    @functools.cached_property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The large real tensors. Kernels are HWIO, so that no call has to rearrange them."""
+        found = {}
+        for tensor in filter(_is_weight, self.model.graph.initializer):
+            value = nodes.array_of(tensor)
+            found[tensor.name] = value.transpose(2, 3, 1, 0).copy() if value.ndim == 4 else value
+        return found
+
+    def require_operators(self) -> None:
+        """Refuses a graph whose output needs operators that are not written in JAX."""
+        if missing := nodes.unsupported(self._nodes):
+            raise SpecprivError(f"JAX lacks its ONNX operators {', '.join(missing)}.")
 
     def __call__(self, weights: dict[str, Array], x: Array) -> Array:
-        """The first output, with a row for each image, whatever batch the graph is fixed to."""
+        """The output (n, outputs) for n inputs, whatever batch the graph is fixed to."""
         batch = self.input_shape[0]
         if batch is None:
             return self._evaluate(weights, x).reshape(len(x), -1)
@@ -62,28 +85,59 @@ class Graph:
         outputs = jax.vmap(self._evaluate, (None, 0))(weights, groups)
         return outputs.reshape(len(padded), -1)[: len(x)]
 
+    @functools.cached_property
+    def _nodes(self) -> list[onnx.NodeProto]:
+        """Those that the output depends on, in order."""
+        needed, found = {self.output}, []
+        for node in reversed(self.model.graph.node):
+            if needed.intersection(node.output):
+                needed.update(filter(None, node.input))
+                found.append(node)
+        return found[::-1]
+
     def _evaluate(self, weights: dict[str, Array], x: Array) -> Array:
-        values: dict[str, Any] = {"": None, **self._tensors, self.inputs[0].name: x}
-        for name, weight in weights.items():  # XLA cancels this against the convolution's own
-            values[name] = (
-                jnp.transpose(weight, (3, 2, 0, 1)) if weight.ndim == 4 else jnp.asarray(weight)
-            )
-        for node in self.model.graph.node:
-            try:
-                outputs = _apply(node, [values[name] for name in node.input])
-            except (IndexError, KeyError, TypeError, ValueError) as error:
-                raise SpecprivError(
-                    f"The task model's {node.op_type} node '{node.name}' cannot run in JAX: "
-                    f"{str(error).splitlines()[0]}"
-                ) from error
-            values.update(zip(node.output, outputs, strict=False))
-        return values[self.model.graph.output[0].name]
+        constants = (tensor for tensor in self.model.graph.initializer if not _is_weight(tensor))
+        values: dict[str, Any] = {tensor.name: nodes.array_of(tensor) for tensor in constants}
+        for name, weight in weights.items():
+            # XLA cancels this transposition against the convolution's own.
+            weight = jnp.asarray(weight)
+            values[name] = weight.transpose(3, 2, 0, 1) if weight.ndim == 4 else weight
+        values[self.inputs[0].name] = jnp.asarray(x)
+        return nodes.evaluate(self._nodes, values, nodes.opset_of(self.model))[self.output]
 
 
-def read(path: Path) -> Graph:
-    """Reads the file and its external weights, and checks that every operator is supported."""
+def _is_weight(tensor: TensorProto) -> bool:
+    return tensor.data_type in _FLOATS and math.prod(tensor.dims) >= _FEWEST_WEIGHTS
+
+
+def read(path: Path, output: str | None = None) -> Graph:
+    """Reads a graph of one batch of images. Its `output` is by default the first real one."""
+    model = _load(path)
+    name = f"onnx:{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
+    graph = Graph(name, _choose_output(model, output, path), model)
+    types = [value.type.tensor_type.elem_type for value in graph.inputs]
+    if len(types) != 1 or types[0] not in _PIXELS or len(graph.input_shape) != 4:
+        found = ", ".join(map(helper.printable_value_info, graph.inputs))
+        raise SpecprivError(f"{path} must take one batch of images with four axes, not {found}.")
+    return graph
+
+
+def require_agreement(graph: Graph, x: np.ndarray) -> np.ndarray:
+    """The outputs for the inputs `x`, provided that JAX and onnxruntime give the same ones."""
+    graph.require_operators()
+    with jax.default_matmul_precision("highest"):
+        ours = np.asarray(jax.jit(graph)(graph.weights, x))
+    theirs = run_session(session_of(graph.content, "the task model"), x)
+    gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
+    if not gap <= 1e-3 * (1 + np.abs(theirs).max()):
+        raise SpecprivError(f"The model's outputs in JAX differ from onnxruntime's by {gap:.3g}.")
+    return ours
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    """The file with its external weights, and with its own functions written out."""
     if not path.is_file():
-        raise SpecprivError(f"The task model {path} does not exist.")
+        raise SpecprivError(f"The model {path} does not exist.")
     _require_small(path, path.stat().st_size)
     try:
         model = onnx.load_model(path, "protobuf", load_external_data=False)
@@ -95,31 +149,12 @@ def read(path: Path) -> Graph:
             "convert yours with torch.onnx.export."
         ) from error
     try:
-        external = (x for x in model.graph.initializer if x.data_location == x.EXTERNAL)
-        _require_small(path, 4 * sum(np.prod(x.dims, dtype=float) for x in external))
+        external = [x for x in model.graph.initializer if x.data_location == x.EXTERNAL]
+        _require_small(path, 4 * sum(math.prod(x.dims) for x in external))
         onnx.load_external_data_for_model(model, str(path.resolve().parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise SpecprivError(f"The weights of {path} cannot be read: {error}") from error
-    model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    graph = Graph(f"onnx:{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}", model)
-    _require_supported(graph, path)
-    return graph
-
-
-def require_agreement(graph: Graph, x: np.ndarray) -> np.ndarray:
-    """The outputs for the inputs `x`, provided that JAX and onnxruntime give the same ones."""
-    with jax.default_matmul_precision("highest"):
-        ours = np.asarray(jax.jit(graph)(graph.weights, x))
-    theirs = run_session(session_of(graph.model.SerializeToString(), "the task model"), x)
-    if not np.isfinite(theirs).all():
-        raise SpecprivError("The task model's outputs are not finite. Check task_model.std.")
-    gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-    if not gap <= 1e-3 * (1 + np.abs(theirs).max()):
-        raise SpecprivError(
-            f"The task model's outputs in JAX differ from onnxruntime's by {gap:.3g}, so it cannot "
-            "be used. Try exporting it with another opset or exporter."
-        )
-    return ours
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
 def _require_small(path: Path, size: float) -> None:
@@ -127,34 +162,15 @@ def _require_small(path: Path, size: float) -> None:
         raise SpecprivError(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB with weights.")
 
 
-def _require_supported(graph: Graph, path: Path) -> None:
-    names = {
-        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        for node in graph.model.graph.node
-    }
-    if missing := sorted(names - OPERATORS.keys()):
-        raise SpecprivError(f"{path} uses unsupported ONNX operators: {', '.join(missing)}.")
-    types = [x.type.tensor_type.elem_type for x in graph.inputs]
-    if types != [onnx.TensorProto.FLOAT] or len(graph.input_shape) != 4:
-        found = ", ".join(map(helper.printable_value_info, graph.inputs))
-        raise SpecprivError(f"{path} must take one float32 batch of images, not {found}.")
-
-
-def _apply(node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
-    attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-    if node.op_type == "Split":
-        attributes["num_outputs"] = len(node.output)
-    # Shape arithmetic must give concrete numbers even while JAX traces.
-    constant = not any(isinstance(x, jax.Array) for x in inputs)
-    eagerly = jax.ensure_compile_time_eval() if constant else contextlib.nullcontext()
-    with eagerly, jax.numpy_rank_promotion("allow"):
-        result = OPERATORS[node.op_type](*inputs, **attributes)
-    outputs = result if isinstance(result, list) else [result]
-    return [np.asarray(output) for output in outputs] if constant else outputs
-
-
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
-    return value.decode() if isinstance(value, bytes) else value
+def _choose_output(model: onnx.ModelProto, asked: str | None, path: Path) -> str:
+    """Class indices and the like are passed over. An output of undeclared type may be scores."""
+    real = [
+        value.name
+        for value in model.graph.output
+        if value.type.tensor_type.elem_type in _FLOATS or not value.type.WhichOneof("value")
+    ]
+    if not real:
+        raise SpecprivError(f"{path} has no output of real numbers. Export it with its scores.")
+    if asked is not None and asked not in real:
+        raise unknown("output of scores in task_model.output_name", asked, real)
+    return asked or real[0]

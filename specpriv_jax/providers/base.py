@@ -39,7 +39,7 @@ class Brief:
 class Served(NamedTuple):
     """A task model as a server bundle holds it."""
 
-    prepare: Callable[[Array], Array]  # pictures to the model's input, in JAX
+    prepare: Callable[[Array], Array]  # pictures to the model's input as float32, in JAX
     model: bytes | Mapping[str, Any]  # an ONNX graph, or `Endpoint.describe()`
     output: str | None  # which of the graph's outputs, if not the first
     logits: Callable[[Array], Array]  # the model's outputs (n, outputs) to logits, in JAX
@@ -50,6 +50,7 @@ class Provider(Protocol):
     """Images to logits. A kind of task model is a class like this, and a line in the registry."""
 
     trains: bool  # whether `fit` runs a loop that every process joins; if not, the leader fits
+    is_remote: bool  # whether asking it sends pictures to another machine
 
     def __init__(self, brief: Brief) -> None:
         """Opens nothing yet."""
@@ -64,6 +65,9 @@ class Provider(Protocol):
 
     def identity(self) -> dict[str, str]:
         """Names the user's model, so that a run can refuse another. Empty for one made here."""
+
+    def reopened(self) -> Given | None:
+        """What to pass to get this same model: its stored file, its address or its function."""
 
     def name_task(self, labels: Mapping[str, Label], asked: str | None) -> str | None:
         """The task's name, or None if it must be the data's only label."""
