@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 from specpriv_jax.data import sprites
 from specpriv_jax.nets import spectrum
@@ -26,9 +28,50 @@ IMAGES = np.stack(list(sprites.read(28, 16).images()))[..., None]
 SGD = {"optimizer": "sgd", "decay": "constant", "learning_rate": 0.01}
 
 
-def autoencoder_problem(**choices):
+def autoencoder_problem(own=(), **choices):
     config = AutoencoderConfig(hidden=(8,), widths=(4, 4), latent=4, **SGD, **choices)
-    return autoencoder.Problem(Autoencoder(config, 28, 1), spectrum.fit(IMAGES), 1000, 10)
+    return autoencoder.Problem(Autoencoder(config, 28, 1, *own), spectrum.fit(IMAGES), 1000, 10)
+
+
+class LinenLayers(nn.Module):
+    outputs: int
+    scale: np.ndarray  # makes the module unhashable
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.Dense(6)(x.reshape(len(x), -1))
+        self.sow("peeked", "first", x)
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.5)(x)
+        x = nn.Dense(self.outputs)(nn.Dropout(0.5, deterministic=not train)(x))
+        return shaped(self.scale * x)
+
+
+class NnxLayers(nnx.Module):
+    def __init__(self, inputs, outputs):
+        rngs = nnx.Rngs(0)
+        self.layers = nnx.Sequential(
+            nnx.Linear(inputs, 6, rngs=rngs),
+            nnx.BatchNorm(6, momentum=0.5, rngs=rngs),
+            nnx.Dropout(0.5, rngs=rngs),
+            nnx.Linear(6, outputs, use_bias=False, rngs=rngs),
+        )
+
+    def __call__(self, x):
+        return shaped(0.1 * self.layers(x.reshape(len(x), -1)))
+
+
+def shaped(x):
+    """As an encoder's output if it is narrow, and otherwise as a decoder's."""
+    return (x[:, :4], x[:, 4:]) if x.shape[1] == 8 else x.reshape(-1, 28, 28, 1)
+
+
+def own_problem(kind):
+    """With an encoder and a decoder that both have batch statistics and dropout."""
+    if kind == "linen":
+        own = (LinenLayers(8, np.array(0.1, "f4")), LinenLayers(784, np.array(0.1, "f4")))
+    else:
+        own = (NnxLayers(784, 8), NnxLayers(4, 784))
+    return autoencoder_problem(own, front_end="pixels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +105,10 @@ def case(name):
     if name == "indicator":
         problem, columns = planted(**SGD)
         return indicator, problem, jax.tree.map(lambda column: column[:16], columns)
-    if name == "tuning":
-        source = autoencoder_problem()
+    if name in ("linen", "nnx"):
+        return autoencoder, own_problem(name), {"images": IMAGES}
+    if name.startswith("tuning"):
+        source = autoencoder_problem() if name == "tuning" else own_problem(name.split()[1])
         params = jax.jit(source.model.init)(KEY, source.statistics)
         stack = Stack(source.model, lambda _, x: x[:, 14, 10:13, 0], params, {})
         problem = tuning.Problem(TuningConfig(**augmented), stack, 3, 10)

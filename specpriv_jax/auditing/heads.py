@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax import struct
 
-from specpriv_jax.backend.slicing import slice_size, sliced_mean
+from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.objectives.supervised import many_heads_error
@@ -38,13 +38,12 @@ def step(
     key: Array,
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
-    def errors(params: Any, part: dict[str, Array], _: None) -> Array:
+    def errors(params: Any, part: dict[str, Array]) -> Array:
         logits = evidence((problem, params), part["inputs"]) + problem.prior[None]
         return many_heads_error(logits, part["targets"])
 
     def loss(params: Any) -> tuple[Array, None]:
-        size = slice_size(batch["inputs"].shape[1]) if batch["inputs"].ndim == 4 else None
-        return sliced_mean(errors, params, batch, size), None
+        return sliced_mean(lambda part: errors(params, part), batch), None
 
     optimizer = optimizers.build(problem.optimizer, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from specpriv_jax.backend.slicing import slice_size, sliced_mean
+from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.classifiers import Cnn
@@ -84,7 +84,7 @@ def step(
     key: Array,
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
-    def errors(params: Any, part: dict[str, Array], _: None) -> Array:
+    def errors(params: Any, part: dict[str, Array]) -> Array:
         images = as_float(part["images"])
         outputs: Any = problem.network.apply(params, images, problem.weights)
         _, task, rebuilt, private = outputs
@@ -96,7 +96,7 @@ def step(
         )
 
     def loss(params: Any) -> tuple[Array, None]:
-        return sliced_mean(errors, params, batch, slice_size(batch["images"].shape[1])), None
+        return sliced_mean(lambda part: errors(params, part), batch), None
 
     optimizer = optimizers.build(_OPTIMIZER, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)

@@ -13,6 +13,7 @@ exporting = jax.make_user_context(False)
 
 
 def on_cpu() -> bool:
+    """Whether JAX's default device is a CPU."""
     return jax.default_backend() == "cpu"
 
 

@@ -2,11 +2,10 @@
 
 XLA's own gradients of a convolution are very slow there. Each pass here takes the form that
 measures fastest for its shape: a product of patches, or a plain forward convolution in the one
-layout (NHWC, HWIO) that has a tuned kernel. They are `custom_vjp`s, so they offer reverse-mode
-differentiation only.
+layout (NHWC, HWIO) that has a tuned kernel. Throughout, `x` is a convolution's input, `w` its
+kernel, and `y` its output or that output's gradient.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -100,7 +99,17 @@ def _prefers_patches(w: Array, suits_shape: bool) -> bool:
     return w.shape[2] <= THIN or (suits_shape and w.shape[2] >= _WIDE)
 
 
-def _input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
+def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
+    """The convolution of `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs)."""
+    # On a few channels, the tuned kernel is up to ten times slower with AVX-512.
+    if x.shape[1] * x.shape[2] > 16 and x.shape[3] > THIN:
+        return _tuned(x, w, stride, [(pad, pad)] * 2)
+    y = _in_slices(lambda part: patch_conv(part, w, stride, pad), _FORWARD_VALUES * stride**2, w, x)
+    return y.reshape(len(x), *y.shape[2:])
+
+
+def input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
+    """The adjoint of `forward` in its input, whose height and width are `size`."""
     if len(w) % stride == 0 and stride > 1 and w.shape[2] >= _WIDE:
         return _phase_by_phase(y, w, stride, pad, size)
     small = y.shape[1] * y.shape[2] <= 64
@@ -114,40 +123,13 @@ def _input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[in
     return _in_slices(pull, _INPUT_VALUES, w, y).reshape(len(y), *size, -1)
 
 
-def _kernel_gradient(x: Array, y: Array, w: Array, stride: int, pad: int) -> Array:
+def kernel_gradient(x: Array, y: Array, stride: int, pad: int, side: int) -> Array:
+    """The adjoint of `forward` in its kernel, of shape (side, side, inputs, outputs)."""
+    w = jnp.zeros((side, side, x.shape[3], y.shape[3]), x.dtype)
+
     def pull(x: Array, y: Array) -> Array:
         if not _prefers_patches(w, len(w) % 2 == 1):
             return _exchanged(x, y, len(w), stride, pad)
         return jax.vjp(lambda w: patch_conv(x, w, stride, pad), w)[1](y)[0]
 
     return _in_slices(pull, _KERNEL_VALUES, w, x, y).sum(0)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def fast_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
-    # On a few channels, the tuned kernel is up to ten times slower with AVX-512.
-    if x.shape[1] * x.shape[2] > 16 and x.shape[3] > THIN:
-        return _tuned(x, w, stride, [(pad, pad)] * 2)
-    y = _in_slices(lambda part: patch_conv(part, w, stride, pad), _FORWARD_VALUES * stride**2, w, x)
-    return y.reshape(len(x), *y.shape[2:])
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def fast_conv_transpose(y: Array, w: Array, stride: int, pad: int) -> Array:
-    return _input_gradient(y, w, stride, pad, (y.shape[1] * stride, y.shape[2] * stride))
-
-
-def _conv_backward(stride: int, pad: int, saved: tuple[Array, Array], g: Array) -> tuple:
-    x, w = saved
-    return _input_gradient(g, w, stride, pad, x.shape[1:3]), _kernel_gradient(x, g, w, stride, pad)
-
-
-def _transpose_backward(stride: int, pad: int, saved: tuple[Array, Array], g: Array) -> tuple:
-    y, w = saved
-    return fast_conv(g, w, stride, pad), _kernel_gradient(g, y, w, stride, pad)
-
-
-fast_conv.defvjp(lambda x, w, s, p: (fast_conv(x, w, s, p), (x, w)), _conv_backward)
-fast_conv_transpose.defvjp(
-    lambda y, w, s, p: (fast_conv_transpose(y, w, s, p), (y, w)), _transpose_backward
-)

@@ -13,6 +13,7 @@ THIN = 4  # channels
 
 
 def patch_conv(x: Array, w: Array, stride: int, pad: int) -> Array:
+    """Convolves `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs)."""
     rows, columns = ((size + 2 * pad - len(w)) // stride + 1 for size in x.shape[1:3])
     x = _padded(x, pad)
     if stride > 1 and x.shape[-1] <= THIN:  # copying a few channels at a time is slow

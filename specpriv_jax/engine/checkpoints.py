@@ -2,7 +2,12 @@
 
 import contextlib
 import logging
+import os
+import re
+import shutil
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,15 +21,23 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import digest
 
 _CHECKSUM = "checksum"
+_PLAIN_NAME = re.compile(r"(?!.*\.__lock$)[\w .-]+")  # TensorStore reserves that ending
+_one_at_a_time = threading.Lock()
 
 
 def latest_step(folder: Path) -> int | None:
-    """Orbax renames a step's folder to its number only once it is complete."""
-    return max((int(p.name) for p in folder.glob("*") if p.name.isdigit()), default=None)
+    """The last step whose checkpoint is complete, if there is one."""
+    if not folder.is_dir():
+        return None
+    import orbax.checkpoint as ocp
+
+    with _plain_path(folder) as plain:
+        found = ocp.step.standard_name_format().find_all(plain)
+        return max((checkpoint.step for checkpoint in found), default=None)
 
 
 def save(folder: Path, step: int, state: Any) -> None:
-    """Saves the state, and keeps the step before it."""
+    """Saves the state, and keeps the step before it. A failure leaves earlier steps untouched."""
     import orbax.checkpoint as ocp
 
     leaves = {name: np.asarray(leaf) for name, leaf in _flatten(state).items() if np.size(leaf)}
@@ -36,10 +49,30 @@ def save(folder: Path, step: int, state: Any) -> None:
         cleanup_tmp_directories=True,
         multiprocessing_options=_alone(),
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
-        if not manager.save(step, args=ocp.args.StandardSave(leaves)):
-            raise SpecprivError(f"{folder} already holds step {step} or a later one.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (
+            _quiet_failure(),
+            _plain_path(folder) as plain,
+            ocp.CheckpointManager(plain, options=options) as manager,
+        ):
+            saved = manager.save(step, args=ocp.args.StandardSave(leaves))
+    except Exception as error:  # orbax and tensorstore raise many kinds, even plain Exception
+        for unfinished in folder.glob(f"{step}.orbax-checkpoint-tmp*"):
+            shutil.rmtree(unfinished, ignore_errors=True)
+        raise cannot_write(folder, error) from error
+    if not saved:
+        raise SpecprivError(f"{folder} already holds step {step} or a later one.")
+
+
+def cannot_write(path: Path, error: Exception) -> SpecprivError:
+    """The error for a full disk, or any other failure to write a loop's files."""
+    coded = re.search(r"os_error_code='(\d+)'", str(error))  # as TensorStore reports it
+    code = int(coded[1]) if coded else getattr(error, "errno", None)
+    return SpecprivError(
+        f"Cannot write to {path} ({os.strerror(code) if code else _gist(error)}). Earlier "
+        "checkpoints are kept: make room on the disk, or mend the fault, and train again."
+    )
 
 
 def load(folder: Path) -> dict[str, Any]:
@@ -89,33 +122,50 @@ def _read(folder: Path) -> dict[str, np.ndarray]:
         raise SpecprivError(f"The checkpoint in {folder} is missing.")
     path = folder.resolve() / str(step)
     try:
-        with _quiet_failure():
+        with _quiet_failure(), _plain_path(folder) as plain:
             handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
             reader = ocp.Checkpointer(handler, multiprocessing_options=_alone())
-            leaves = reader.restore(path / "default")
+            leaves = reader.restore(plain / str(step) / "default")
         leaves = {name: np.asarray(leaf) for name, leaf in leaves.items()}
         if not np.array_equal(leaves.pop(_CHECKSUM), _checksum(leaves)):
             raise ValueError("its checksum does not match")
     except Exception as error:  # orbax and tensorstore raise many kinds, even plain Exception
-        reason = str(error).partition("\n")[0][:120]
         raise SpecprivError(
-            f"The checkpoint {path} is damaged ({reason}). Restore it from a copy. Or delete it, "
-            "and the phase.json above it if there is one, and train again."
+            f"The checkpoint {path} is damaged ({_gist(error)}). Restore it from a copy. Or delete "
+            "it, and the phase.json above it if there is one, and train again."
         ) from error
     return leaves
 
 
+def _gist(error: Exception) -> str:
+    return str(error).partition("\n")[0][:120]
+
+
+@contextlib.contextmanager
+def _plain_path(folder: Path) -> Iterator[Path]:
+    """The folder's absolute path, or a link to it if orbax would read it as a pattern or a URL."""
+    folder = folder.resolve()
+    if all(_PLAIN_NAME.fullmatch(name) for name in folder.parts[1:]):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch) / "checkpoints"
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
+
+
 @contextlib.contextmanager
 def _quiet_failure() -> Iterator[None]:
-    """When one read fails, the others in flight each log a traceback of their own."""
-    level, hook = logging.root.manager.disable, sys.unraisablehook
-    logging.disable(logging.ERROR)
-    sys.unraisablehook = lambda _: None
-    try:
-        yield
-    except Exception:
-        time.sleep(0.5)  # lets them finish
-        raise
-    finally:
-        logging.disable(level)
-        sys.unraisablehook = hook
+    """When one read or write fails, the others in flight each log a traceback of their own."""
+    with _one_at_a_time:
+        level, hook = logging.root.manager.disable, sys.unraisablehook
+        logging.disable(logging.ERROR)
+        sys.unraisablehook = lambda _: None
+        try:
+            yield
+        except Exception:
+            time.sleep(0.5)  # lets them finish
+            raise
+        finally:
+            logging.disable(level)
+            sys.unraisablehook = hook

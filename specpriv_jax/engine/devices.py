@@ -32,19 +32,21 @@ def configure_process() -> None:
     if not chosen:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with contextlib.suppress(RuntimeError):  # JAX has started, and keeps the devices it has
-            jax.config.update("jax_num_cpu_devices", min(8, 1 << ((cores or 1).bit_length() - 1)))
+            power_of_two = 1 << ((cores or 1).bit_length() - 1)
+            jax.config.update("jax_num_cpu_devices", min(8, power_of_two))
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def describe() -> str:
+    """The devices of all processes, in a few words."""
     devices, processes = jax.devices(), jax.process_count()
     names = f"in {processes} processes" if processes > 1 else f"({', '.join(map(str, devices))})"
     return f"{len(devices)} x {devices[0].device_kind} {names}"
 
 
-def local() -> list[Any]:
+def local() -> list[jax.Device]:
     """This process's devices, or inside `side_by_side` this job's one."""
     return getattr(_thread, "devices", None) or jax.local_devices()
 
@@ -68,7 +70,7 @@ def side_by_side(jobs: Sequence[Callable[[], Any]]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def for_batch(batch_size: int, shared: bool = False) -> tuple[Any, ...]:
+def for_batch(batch_size: int, shared: bool = False) -> tuple[jax.Device, ...]:
     """As many devices as divide the batch evenly: this process's, or if `shared` every one's."""
     groups = [jax.local_devices(p) for p in range(jax.process_count())] if shared else [local()]
     if batch_size % len(groups):
@@ -79,7 +81,7 @@ def for_batch(batch_size: int, shared: bool = False) -> tuple[Any, ...]:
     return tuple(device for group in groups for device in group[:each])
 
 
-def replicate(tree: Any, used: tuple[Any, ...]) -> Any:
+def replicate(tree: Any, used: tuple[jax.Device, ...]) -> Any:
     """A copy on each of this process's devices, as `pmap` takes it."""
     own = [device for device in used if device.process_index == jax.process_index()]
     sharding = NamedSharding(Mesh(np.array(own), (AXIS,)), PartitionSpec(AXIS))
@@ -95,10 +97,12 @@ def first_copy(tree: Any) -> Any:
 
 
 def count(axis_name: str | None) -> int:
+    """How many devices share the batch."""
     return 1 if axis_name is None else lax.axis_size(axis_name)
 
 
 def mean(tree: Any, axis_name: str | None) -> Any:
+    """The mean over the devices."""
     return tree if axis_name is None else lax.pmean(tree, axis_name)
 
 
@@ -115,6 +119,9 @@ def share(x: Array, axis_name: str | None) -> Array:
     return lax.dynamic_slice_in_dim(x, lax.axis_index(axis_name) * rows, rows)
 
 
-def draw(sampler: Any, key: Array, shape: tuple[int, ...], axis_name: str | None) -> Array:
+def draw(
+    sampler: Callable[..., Array], key: Array, shape: tuple[int, ...], axis_name: str | None
+) -> Array:
     """Random values of local `shape` that depend only on each example's place in the batch."""
-    return share(sampler(key, (shape[0] * count(axis_name), *shape[1:])), axis_name)
+    whole = sampler(key, (shape[0] * count(axis_name), *shape[1:]))
+    return share(whole, axis_name)

@@ -1,6 +1,7 @@
 """Sends several steps at a time to the devices, with their batches or only their row numbers."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ Array = jax.Array
 # step(problem, state, batch, key, axis_name) -> (state, metrics)
 Step = Callable[..., tuple[Any, dict[str, Array]]]
 _RESIDENT_SHARE = 0.25  # of a device's memory
+_MODEST_BATCH = 512  # up to this size, memory is not worked out in advance
 
 
 class Dispatcher:
@@ -26,7 +28,12 @@ class Dispatcher:
     """
 
     def __init__(
-        self, step: Step, problem: Any, feed: Feed, used: tuple[Any, ...], runtime: RuntimeConfig
+        self,
+        step: Step,
+        problem: Any,
+        feed: Feed,
+        used: tuple[jax.Device, ...],
+        runtime: RuntimeConfig,
     ) -> None:
         self._step, self._feed, self._used, self._runtime = step, feed, used, runtime
         self._own = [i for i, d in enumerate(used) if d.process_index == jax.process_index()]
@@ -42,24 +49,50 @@ class Dispatcher:
         rows = rows.reshape(stride, len(self._used), -1).swapaxes(0, 1)[self._own]
         batches = self._feed.take(rows) if self._rows is None else self._rows.searchsorted(rows)
         span = np.tile(np.array([done, count], np.int32), (len(rows), 1))
-        # A GPU reads a variable count back at every step. On a CPU it saves a second compilation.
-        advance = _compile(self._step, self._used, None if compute.on_cpu() else count)
         with compute.precision(self._runtime.precision):
-            return advance(self._fixed, state, batches, span)
+            return self._program(count)(self._fixed, state, batches, span)
+
+    def require_memory(self, state: Any) -> None:
+        """Raises MemoryError if a dispatch cannot fit the host, whose system would just kill it."""
+        if not compute.on_cpu() or self._feed.batch_size <= _MODEST_BATCH or os.name != "posix":
+            return
+        own, share = len(self._own), self._feed.batch_size // len(self._used)
+        leading = (own, self._runtime.steps_per_dispatch, share)
+        batches: Any = jax.ShapeDtypeStruct(leading, np.int32)
+        if self._rows is None:
+            batches = {
+                name: jax.ShapeDtypeStruct((*leading, *column.shape[1:]), column.dtype)
+                for name, column in self._feed.columns.items()
+            }
+        with compute.precision(self._runtime.precision):
+            span = np.zeros((own, 2), np.int32)
+            lowered = self._program(1).lower(self._fixed, state, batches, span)
+            memory = lowered.compile().memory_analysis()
+        needed = own * (memory.argument_size_in_bytes + memory.temp_size_in_bytes)
+        if needed > host_memory():
+            raise MemoryError(f"it needs {needed / 1e9:.1f} GB, of {host_memory() / 1e9:.1f}")
+
+    def _program(self, count: int) -> Any:
+        # A GPU reads a variable count back at every step. On a CPU it saves a second compilation.
+        return _compile(self._step, self._used, None if compute.on_cpu() else count)
 
     def _is_resident(self) -> bool:
         if self._runtime.resident != "auto":
             return self._runtime.resident == "always"
         if compute.on_cpu() or len(self._own) < len(self._used):
             return False
-        size = len(self._feed.rows) * sum(
-            column[:1].nbytes for column in self._feed.columns.values()
-        )
-        return size <= _RESIDENT_SHARE * (self._used[0].memory_stats() or {}).get("bytes_limit", 0)
+        row_bytes = sum(column[:1].nbytes for column in self._feed.columns.values())
+        limit = (self._used[0].memory_stats() or {}).get("bytes_limit", 0)
+        return len(self._feed.rows) * row_bytes <= _RESIDENT_SHARE * limit
+
+
+def host_memory() -> int:
+    """This machine's memory, in bytes."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 @functools.lru_cache(maxsize=32)
-def _compile(step: Step, used: tuple[Any, ...], count: int | None) -> Callable:
+def _compile(step: Step, used: tuple[jax.Device, ...], count: int | None) -> Callable:
     def advance(fixed: Any, state: Any, batches: Any, span: Array) -> Any:
         problem, data, seed = fixed
 

@@ -18,17 +18,20 @@ class Feed:
     balance: np.ndarray | None = None  # the class of each of `rows`
 
     def rows_at(self, step: int) -> np.ndarray:
+        """The row numbers (batch_size,) of one step's batch."""
         if self.balance is not None:
             draws = np.random.default_rng((self.seed, step)).random(self.batch_size)
             return self.rows[np.searchsorted(self._cumulative, draws * self._cumulative[-1])]
         first = step * self.batch_size
         epochs, places = np.divmod(np.arange(first, first + self.batch_size), len(self.rows))
-        orders = {epoch: _shuffle(self.seed, epoch, len(self.rows)) for epoch in np.unique(epochs)}
-        return self.rows[
-            np.concatenate([order[places[epochs == e]] for e, order in orders.items()])
+        by_epoch = [
+            _shuffle(self.seed, epoch, len(self.rows))[places[epochs == epoch]]
+            for epoch in np.unique(epochs)
         ]
+        return self.rows[np.concatenate(by_epoch)]
 
     def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Each column at `rows`, which may have any shape."""
         return {name: np.asarray(column[rows]) for name, column in self.columns.items()}
 
     @functools.cached_property

@@ -1,6 +1,7 @@
 """Several processes that train one run. The first, the leader, alone writes and reports."""
 
 import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from specpriv_jax.client.transport import is_loopback
 from specpriv_jax.errors import SpecprivError
 
 _MESSAGE_BYTES = 16384
+_GPU_CHOICES = ("JAX_LOCAL_DEVICE_IDS", "CUDA_VISIBLE_DEVICES")
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -28,6 +30,11 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             raise SpecprivError(f"--coordinator must be HOST:PORT, not '{coordinator}'.")
         if is_loopback(host):  # JAX would otherwise listen on every interface
             options["coordinator_bind_address"] = coordinator
+            # All the processes are on this host, and each would otherwise take every GPU.
+            if process_id is not None and not any(name in os.environ for name in _GPU_CHOICES):
+                options["local_device_ids"] = [process_id]
+    # That service would swallow SIGTERM, and leave a scheduler unable to stop the run.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, processes, process_id, **options)
     except (RuntimeError, ValueError) as error:
@@ -41,6 +48,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
 
 
 def leading() -> bool:
+    """Whether this process is the leader, as a lone one always is."""
     return jax.process_index() == 0
 
 

@@ -1,58 +1,94 @@
 """Applies a function to many rows, in batches of one shape, over all local devices."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from specpriv_jax.backend import compute
+from specpriv_jax.backend.slicing import inference_slices
+from specpriv_jax.console import progress
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.devices import AXIS
 
-_CPU_SLICES, _ACCELERATOR_SLICES = (4, 32), (1, 256)  # how many a device takes, and their size
+_QUIET_SECONDS = 3
 
 
 def map_rows(
-    function: Callable[[Any, Any], Any], fixed: Any, inputs: Any, rows: np.ndarray | None = None
+    function: Callable[[Any, Any], Any],
+    fixed: Any,
+    inputs: Any,
+    rows: np.ndarray | None = None,
+    description: str | None = None,
 ) -> Any:
     """`function(fixed, inputs[rows])` as NumPy arrays. `inputs` is an array or a tree of them.
 
-    Pass a module-level function, so that its compilation is reused.
+    `function` treats each row on its own. Pass a module-level one, so that it is compiled once for
+    any number of rows. With a `description`, a progress bar appears after a few seconds.
     """
-    rows = np.arange(len(jax.tree.leaves(inputs)[0])) if rows is None else rows
+    columns = jax.tree.leaves(inputs)
+    rows = np.arange(len(columns[0])) if rows is None else rows
     mesh = Mesh(np.array(devices.local()), (AXIS,))
-    slices, length = _CPU_SLICES if compute.on_cpu() else _ACCELERATOR_SLICES
+    slices, length = inference_slices(sum(math.prod(column.shape[1:]) for column in columns))
     size = mesh.size * slices * length
     fixed = jax.device_put(fixed, NamedSharding(mesh, PartitionSpec()))
 
-    def submit(start: int) -> Any:
-        padded = np.resize(rows[start : start + size], (mesh.size * slices, length))
-        return _compile(function, mesh)(
-            fixed, jax.tree.map(lambda x: np.asarray(x[padded]), inputs)
-        )
+    def submit(start: int) -> tuple[Any, int]:
+        """Queues a batch. Each device computes only the first `filled` of its slices."""
+        own = rows[start : start + size]
+        filled = -(-len(own) // (mesh.size * length))
+        places = np.resize(own, (mesh.size, filled, length))
+        batch = jax.tree.map(lambda column: _widened(np.asarray(column[places]), slices), inputs)
+        return _compile(function, mesh)(fixed, batch, np.int32(filled)), filled
 
     ahead = submit(0)
-    leaves, structure = jax.tree.flatten(ahead)
-    outputs = [np.empty((len(rows), *leaf.shape[2:]), leaf.dtype) for leaf in leaves]
-    for start in range(0, len(rows), size):
-        leaves = jax.tree.leaves(ahead)
-        ahead = submit(start + size) if start + size < len(rows) else None
-        for output, leaf in zip(outputs, leaves, strict=True):
-            if leaf.size:  # JAX cannot fetch an empty array from several devices
-                flat = np.asarray(leaf).reshape(size, *leaf.shape[2:])
-                output[start : start + size] = flat[: len(rows) - start]
+    leaves, structure = jax.tree.flatten(ahead[0])
+    outputs = [np.empty((len(rows), *leaf.shape[3:]), leaf.dtype) for leaf in leaves]
+    with progress(
+        description or "", len(rows), disable=not description, delay=_QUIET_SECONDS
+    ) as bar:
+        for start in range(0, len(rows), size):
+            (results, filled), count = ahead, min(size, len(rows) - start)
+            if start + size < len(rows):
+                ahead = submit(start + size)
+            for output, leaf in zip(outputs, jax.tree.leaves(results), strict=True):
+                if leaf.size:  # JAX cannot fetch an empty array from several devices
+                    flat = np.asarray(leaf)[:, :filled].reshape(-1, *leaf.shape[3:])
+                    output[start : start + count] = flat[:count]
+            bar.update(count)
     return jax.tree.unflatten(structure, outputs)
 
 
+def _widened(batch: np.ndarray, slices: int) -> np.ndarray:
+    """From (devices, filled, ...) to (devices, slices, ...)."""
+    if batch.shape[1] == slices:
+        return batch
+    wide = np.zeros((len(batch), slices, *batch.shape[2:]), batch.dtype)
+    wide[:, : batch.shape[1]] = batch
+    return wide
+
+
 @functools.lru_cache(maxsize=64)
-def _compile(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[[Any, Any], Any]:
-    def sliced(fixed: Any, x: Any) -> Any:
-        return jax.lax.map(lambda part: function(fixed, part), x)
+def _compile(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[..., Any]:
+    def on_one_device(fixed: Any, batch: Any, filled: jax.Array) -> Any:
+        @jax.jit  # so that finding the outputs' shapes and running share one trace
+        def of_slice(index: jax.Array) -> Any:
+            return function(fixed, jax.tree.map(lambda x: x[0, index], batch))
+
+        def fill(index: jax.Array, outputs: Any) -> Any:
+            return jax.tree.map(lambda x, part: x.at[0, index].set(part), outputs, of_slice(index))
+
+        leading = jax.tree.leaves(batch)[0].shape[:2]
+        shapes = of_slice.eval_shape(filled)
+        empty = jax.tree.map(lambda part: jnp.zeros((*leading, *part.shape), part.dtype), shapes)
+        return jax.lax.fori_loop(jnp.int32(0), filled, fill, empty)
 
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    specs = (whole, split, whole)
     return jax.jit(
-        jax.shard_map(sliced, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+        jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
     )

@@ -23,25 +23,37 @@ class Journal:
     name: str | None
     folder: Path | None
 
+    def saved_step(self) -> int:
+        """The step of the last checkpoint, or 0."""
+        return (self.folder and checkpoints.latest_step(self.folder / CHECKPOINTS)) or 0
+
     def resume(self, state: Any) -> tuple[int, Any]:
+        """The last checkpoint's step and state, or 0 and `state`. It drops any later metrics."""
         if self.folder is None:
             return 0, state
-        done = checkpoints.latest_step(self.folder / CHECKPOINTS) or 0
+        done = self.saved_step()
         if done:
             state = checkpoints.restore(self.folder / CHECKPOINTS, state)
             say(f"{self.name}: resuming from step {done}.")
         kept = [line for line in read_metrics(self.folder) if line["step"] <= done]
-        write_bytes(self.folder / METRICS, "".join(f"{json.dumps(x)}\n" for x in kept).encode())
+        text = "".join(f"{json.dumps(line)}\n" for line in kept)
+        write_bytes(self.folder / METRICS, text.encode())
         return done, state
 
     def record(self, done: int, means: dict[str, np.ndarray]) -> None:
+        """Adds a line of metrics: their means over the steps that ended with step `done`."""
         self._require_finite(means, done)
-        if self.folder:
-            line = {"step": done, **{name: value.tolist() for name, value in means.items()}}
+        if self.folder is None:
+            return
+        line = {"step": done, **{name: value.tolist() for name, value in means.items()}}
+        try:
             with (self.folder / METRICS).open("a") as file:
                 file.write(json.dumps(line) + "\n")
+        except OSError as error:
+            raise checkpoints.cannot_write(self.folder / METRICS, error) from error
 
     def save(self, done: int, state: Any) -> None:
+        """Stores the state after step `done`."""
         self._require_finite(state, done)
         if self.folder:
             checkpoints.save(self.folder / CHECKPOINTS, done, state)
@@ -49,7 +61,7 @@ class Journal:
     def _require_finite(self, tree: Any, done: int) -> None:
         if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
             return
-        last = self.folder and checkpoints.latest_step(self.folder / CHECKPOINTS)
+        last = self.saved_step()
         kept = f"The checkpoint of step {last} is kept." if last else "No checkpoint was due yet."
         raise SpecprivError(
             f"{self.name or 'Training'}: the loss became non-finite by step {done}. {kept} "
@@ -58,7 +70,7 @@ class Journal:
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """The lines of a phase's metrics file, less a last one that a kill cut short."""
+    """The lines of a stage's metrics file, less a last one that a kill cut short."""
     path = folder / METRICS
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     try:

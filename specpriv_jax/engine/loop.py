@@ -1,10 +1,11 @@
 """The one training loop: pmap over all devices, many steps to a dispatch, resumable."""
 
+import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,10 +15,24 @@ from specpriv_jax.engine import devices, hosts
 from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.journal import Journal
+from specpriv_jax.engine.watchers import Watcher, flat_record, tensorboard
+from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.training import RuntimeConfig
 
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 _LIGHT_VALUES = 10_000_000
+_ANY_BATCH, _MOST_REPEATS = 1024, 16  # a larger batch may hold each example only so many times
+
+
+class _Queued(NamedTuple):
+    """A dispatch of `length` steps up to step `done`, and each metric's sum over them."""
+
+    done: int
+    length: int
+    totals: dict[str, jax.Array]
+
+
+_Report = Callable[[list[_Queued]], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,59 +40,136 @@ class Loop:
     """Without a `folder` nothing is written. Without a `name` there is no progress bar.
 
     Every process must run a `shared` loop together; any other uses this process's devices alone.
+    `on_metrics` gets a flat record for each line of metrics: `stage`, `step` and each metric.
     """
 
     name: str | None = None
     folder: Path | None = None
     runtime: RuntimeConfig = dataclasses.field(default_factory=RuntimeConfig)
     shared: bool = False
+    on_metrics: Watcher | None = None
 
     def run(self, step: Step, problem: Any, state: Any, feed: Feed, steps: int) -> Any:
         """Trains up to step `steps`, from the folder's last checkpoint if it has one."""
-        journal = Journal(self.name, self.folder if hosts.leading() or not self.shared else None)
-        done, state = self._resume(journal, state)
+        done, state = self._resume(state)
         if done >= steps:
             return state
+        if done == 0:
+            self._require_enough_examples(feed)
         used = devices.for_batch(feed.batch_size, self.shared)
         if self.folder and len(used) < len(devices.local()):
             say(f"{self.name}: a batch of {feed.batch_size} divides over only {len(used)} devices.")
-        dispatcher = Dispatcher(step, problem, feed, used, self.runtime)
-        state, saved_at, earlier = devices.replicate(state, used), time.monotonic(), list[Any]()
-        with progress(self.name or "", steps, initial=done, disable=not self.name) as bar:
-            while done < steps:
-                queued, goal = [], min(steps, done + dispatcher.lead)
-                while done < goal:
-                    count = min(self.runtime.steps_per_dispatch, steps - done)
-                    state, totals = dispatcher(state, done, count)
-                    done += count
-                    queued.append((done, count, totals))
-                # Earlier work is read only now, so the devices never wait for the host.
-                _record(journal, bar, earlier)
-                earlier = queued
-                due = time.monotonic() - saved_at >= self.runtime.checkpoint_seconds
-                if done == steps or (journal.folder and due):
-                    _record(journal, bar, earlier)
-                    earlier, latest = [], devices.first_copy(state)
-                    journal.save(done, latest)
-                    saved_at = time.monotonic()
-        return latest
+        with self._explaining_memory(feed):
+            dispatcher = Dispatcher(step, problem, feed, used, self.runtime)
+            state = devices.replicate(state, used)
+            dispatcher.require_memory(state)
+            with self._reporting(done, steps) as report:
+                return self._train(dispatcher, state, done, steps, report)
 
-    def _resume(self, journal: Journal, state: Any) -> tuple[int, Any]:
+    def resumes(self) -> bool:
+        """Whether `run` will find a checkpoint."""
+        saved_step = self._journal.saved_step
+        return bool(hosts.decide(saved_step) if self.shared else saved_step())
+
+    @property
+    def _leads(self) -> bool:
+        return hosts.leading() or not self.shared
+
+    @property
+    def _journal(self) -> Journal:
+        return Journal(self.name, self.folder if self._leads else None)
+
+    def _resume(self, state: Any) -> tuple[int, Any]:
         if not self.shared:
-            return journal.resume(state)
+            return self._journal.resume(state)
 
         def read() -> int:
             nonlocal state
-            done, state = journal.resume(state)
+            done, state = self._journal.resume(state)
             return done
 
         done = hosts.decide(read)
         return done, hosts.from_leader(state)
 
+    def _train(
+        self, dispatcher: Dispatcher, state: Any, done: int, steps: int, report: _Report
+    ) -> Any:
+        journal, saved_at, unread = self._journal, time.monotonic(), list[_Queued]()
+        while done < steps:
+            queued, goal = [], min(steps, done + dispatcher.lead)
+            while done < goal:
+                count = min(self.runtime.steps_per_dispatch, steps - done)
+                state, totals = dispatcher(state, done, count)
+                done += count
+                queued.append(_Queued(done, count, totals))
+            report(unread)  # earlier work is read only now, so the devices never wait for the host
+            unread = queued
+            due = time.monotonic() - saved_at >= self.runtime.checkpoint_seconds
+            if done == steps or (journal.folder and due):
+                report(unread)
+                unread, latest = [], devices.first_copy(state)
+                journal.save(done, latest)
+                saved_at = time.monotonic()
+        return latest
+
+    @contextlib.contextmanager
+    def _reporting(self, done: int, steps: int) -> Iterator[_Report]:
+        """Gives a function that waits for dispatches, and passes their metrics to all who watch."""
+        journal = self._journal
+        with contextlib.ExitStack() as opened:
+            bar = progress(self.name or "", steps, initial=done, disable=not self.name)
+            opened.enter_context(bar)
+            watchers = [self.on_metrics] if self.on_metrics and self._leads else []
+            if journal.folder and self.runtime.tensorboard:
+                watchers.append(opened.enter_context(tensorboard(journal.folder, done)))
+
+            def report(dispatches: list[_Queued]) -> None:
+                for step, count, totals in dispatches:
+                    sums = devices.first_copy(totals)
+                    means = {name: np.divide(total, count) for name, total in sums.items()}
+                    journal.record(step, means)
+                    for watcher in watchers:
+                        watcher(flat_record(self.name, step, means))
+                    bar.set_postfix(loss=f"{means['loss']:.4g}", refresh=False)
+                    bar.update(count)
+
+            yield report
+
+    def _require_enough_examples(self, feed: Feed) -> None:
+        most = max(_ANY_BATCH, _MOST_REPEATS * len(feed.rows))
+        if feed.batch_size > most:
+            raise SpecprivError(
+                f"{self.name or 'Training'}: a batch_size of {feed.batch_size} is far more than "
+                f"the {len(feed.rows)} examples to train on. Set it to at most {most}."
+            )
+
+    @contextlib.contextmanager
+    def _explaining_memory(self, feed: Feed) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+                raise
+            reason = str(error).partition("\n")[0][:120]
+            raise SpecprivError(
+                f"{self.name or 'Training'}: a batch_size of {feed.batch_size} does not fit in "
+                f"memory ({reason}). Lower it, or runtime.steps_per_dispatch."
+            ) from error
+
 
 def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
-    """Trains the module `phase` from its `init`, and returns its parameters."""
-    state = initialise(phase.init, problem, feed.seed ^ 1, *extras)
+    """Trains the module `phase` from `init(problem, key, *extras)`, and returns its parameters.
+
+    An extra that only sets the starting values may be a function that makes it. A loop that resumes
+    never calls it: `init` is traced for its shapes alone, with None in that place.
+    """
+    if loop.resumes():
+        given = [None if callable(extra) else extra for extra in extras]
+        shapes = jax.eval_shape(phase.init, problem, jax.random.key(0), *given)
+        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    else:
+        made = (extra() if callable(extra) else extra for extra in extras)
+        state = initialise(phase.init, problem, feed.seed ^ 1, *made)
     return loop.run(phase.step, problem, state, feed, problem.steps).params
 
 
@@ -87,13 +179,3 @@ def initialise(init: Callable[..., Any], problem: Any, seed: int, *extras: Any) 
     light = sum(np.size(x) for x in jax.tree.leaves(extras)) < _LIGHT_VALUES
     compiled = jax.jit(init, compiler_options=_UNOPTIMISED if light else None)
     return compiled(problem, jax.random.key(seed), *extras)
-
-
-def _record(journal: Journal, bar: Any, dispatches: list[tuple[int, int, Any]]) -> None:
-    for done, count, totals in dispatches:
-        means = {
-            name: np.divide(total, count) for name, total in devices.first_copy(totals).items()
-        }
-        journal.record(done, means)
-        bar.set_postfix(loss=f"{means['loss']:.4g}", refresh=False)
-        bar.update(count)

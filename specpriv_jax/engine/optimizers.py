@@ -46,6 +46,7 @@ def build(config: OptimizerConfig, steps: int) -> optax.GradientTransformation:
 
 
 def start(optimizer: optax.GradientTransformation, params: Any) -> State:
+    """`params` with the optimiser's first state."""
     return State(params, optimizer.init(params))
 
 

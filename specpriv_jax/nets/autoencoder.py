@@ -1,66 +1,34 @@
-"""The encoder and the decoder, and the pure functions that join them to the front end."""
+"""The pure functions that join the encoder and the decoder to the front end."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Hashable
+from typing import Any, Literal, Protocol
 
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.conv import Upsample
-from specpriv_jax.nets.layers import Dense, Mlp, Pyramid
+from specpriv_jax.nets.coders import Decoder, Encoder
+from specpriv_jax.nets.pure import Module, Pure, Variables, pure
 from specpriv_jax.settings.training import AutoencoderConfig
 
 Array = jax.Array
 Params = dict[str, Any]
-# Adam moves every weight at one rate, which is too fast for layers this wide.
-SHORTCUT_GAIN, SYNTHESIS_GAIN = 0.02, 0.1
+Part = Literal["encoder", "decoder"]
+_UNTRAINED = ("front_end", "encoder_state", "decoder_state")
 
 
-class Encoder(nn.Module):
-    """`hybrid` adds a linear map of the front end's vector to the convolutional mean."""
+class Training(Protocol):
+    """Runs a network in training, and gives its output and its next state."""
 
-    config: AutoencoderConfig
-
-    @nn.compact
-    def __call__(self, image: Array, vector: Array) -> tuple[Array, Array]:
-        config = self.config
-        side = 4 if config.encoder == "conv" else 3
-        features = vector if config.encoder == "dense" else Pyramid(config.widths, side)(image)
-        mean, log_variance = jnp.split(Mlp(config.hidden, 2 * config.latent)(features), 2, axis=1)
-        if config.encoder == "hybrid":
-            mean += Dense(config.latent, name="shortcut")(SHORTCUT_GAIN * vector)
-        return mean, log_variance
+    def __call__(
+        self, network: Pure, weights: Variables, state: Variables, *inputs: Array
+    ) -> tuple[Any, Variables]: ...
 
 
-class Decoder(nn.Module):
-    """Gives an image, or for `spectrum` the front end's vector."""
-
-    config: AutoencoderConfig
-    size: int
-    channels: int
-
-    @nn.compact
-    def __call__(self, z: Array) -> Array:
-        config, hidden = self.config, self.config.hidden[::-1]
-        if config.decoder == "dense":
-            pixels = Mlp(hidden, self.size**2 * self.channels)(z)
-            return pixels.reshape(-1, self.size, self.size, self.channels)
-        if config.decoder == "spectrum":
-            features = jnp.concatenate([z, 0.3 * nn.relu(Mlp(hidden[:-1], hidden[-1])(z))], axis=1)
-            outputs = 2 * self.channels * (2 * config.band - 1) * config.band
-            return SYNTHESIS_GAIN * Dense(outputs, name="synthesis")(features)
-        side = -(-self.size // 2 ** len(config.widths))
-        x = Mlp(hidden, side**2 * config.widths[-1])(z).reshape(len(z), side, side, -1)
-        for width in (*config.widths[-2::-1], self.channels):
-            x = Upsample(width)(nn.relu(x))
-        margin = (x.shape[1] - self.size) // 2
-        return x[:, margin : margin + self.size, margin : margin + self.size]
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Autoencoder:
     """Pure functions of `params`, which holds `front_end`, `encoder` and `decoder`.
 
@@ -69,14 +37,21 @@ class Autoencoder:
     both networks must drift there in step, and often stall half-way.
 
     A researcher's own `encoder` maps the front end's image to (mean, log variance). Their own
-    `decoder` maps codes to images: logits with the Bernoulli loss, pixels otherwise.
+    `decoder` maps codes to images: logits with the Bernoulli loss, pixels otherwise. Either may be
+    Linen or NNX. Running statistics, if any, are `encoder_state` and `decoder_state` in `params`.
     """
 
     config: AutoencoderConfig
     size: int
     channels: int
-    encoder: nn.Module | None = None
-    decoder: nn.Module | None = None
+    encoder: Module | None = None
+    decoder: Module | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Autoencoder) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     @property
     def latent(self) -> int:
@@ -84,67 +59,93 @@ class Autoencoder:
         return self.config.latent
 
     @property
+    def built_in(self) -> bool:
+        """Whether both networks are this package's, which treat each example on its own."""
+        return self.encoder is None and self.decoder is None
+
+    @property
     def loss_exponent(self) -> float:
         """The whitening under which the reconstruction loss weighs all frequencies alike."""
         return self.config.spectral_exponent if self.config.reconstruction == "spectral" else 0.0
 
     def init(self, key: Array, statistics: spectrum.Statistics) -> Params:
-        inputs = self._encoder_inputs(statistics, statistics["mean"][None])
-        encoder_key, decoder_key = jax.random.split(key)
-        code = jnp.zeros((1, self.config.latent))
-        params = {
-            "front_end": statistics,
-            "encoder": self._encoder().init(encoder_key, *inputs)["params"],
-            "decoder": self._decoder().init(decoder_key, code)["params"],
+        """The first `params`, around the front end's `statistics`."""
+        inputs: dict[Part, tuple[Array, ...]] = {
+            "encoder": self._encoder_inputs(statistics, statistics["mean"][None]),
+            "decoder": (jnp.zeros((1, self.latent)),),
         }
+        params: Params = {"front_end": statistics}
+        for part, own_key in zip(inputs, jax.random.split(key), strict=True):
+            params[part], state = self._network(part).init(own_key, *inputs[part])
+            params |= _entry(part, state)
         if self.config.rotation:
-            params["rotation"] = jnp.zeros((self.config.latent,) * 2)
+            params["rotation"] = jnp.zeros((self.latent, self.latent))
         return params
 
     def encode(self, params: Params, images: Array) -> tuple[Array, Array]:
-        """The posterior's mean and log variance."""
+        """The means and log variances (n, latent) of images (n, size, size, channels)."""
+        return self.encode_with_state(params, images)[0]
+
+    def encode_with_state(
+        self, params: Params, images: Array, training: Training | None = None
+    ) -> tuple[tuple[Array, Array], Params]:
+        """`encode`, and the entries of `params` that hold the encoder's next state."""
         chex.assert_shape(images, (None, self.size, self.size, self.channels))
         inputs = self._encoder_inputs(params["front_end"], spectrum.as_float(images))
-        posterior: Any = self._encoder().apply({"params": params["encoder"]}, *inputs)
-        mean, log_variance = posterior
-        chex.assert_shape([mean, log_variance], (len(images), self.config.latent))
+        (mean, log_variance), state = self._apply("encoder", params, training, *inputs)
+        chex.assert_shape([mean, log_variance], (len(images), self.latent))
         if "rotation" in params:
             mean = mean @ orthogonal(params["rotation"])
-        return mean, jnp.clip(log_variance, -14, 6)  # exp must stay finite and non-zero
+        return (mean, jnp.clip(log_variance, -14, 6)), state  # exp must stay finite and non-zero
 
     def render(self, params: Params, z: Array) -> Array:
-        """The decoder's unbounded output, as the reconstruction loss takes it."""
-        chex.assert_shape(z, (None, self.config.latent))
-        config = self.config
+        """The decoder's unbounded output (n, size, size, channels), as the loss takes it."""
+        return self.render_with_state(params, z)[0]
+
+    def render_with_state(
+        self, params: Params, z: Array, training: Training | None = None
+    ) -> tuple[Array, Params]:
+        """`render`, and the entries of `params` that hold the decoder's next state."""
+        chex.assert_shape(z, (None, self.latent))
         if "rotation" in params:
             z = z @ orthogonal(params["rotation"]).T
-        output: Any = self._decoder().apply({"params": params["decoder"]}, z)
-        if self.decoder is None and config.decoder == "spectrum":
-            coefficients = spectrum.from_vector(output, config.band)
-            exponent = self.loss_exponent
-            return spectrum.synthesise(params["front_end"], coefficients, config.band, exponent)
+        output, state = self._apply("decoder", params, training, z)
+        if self.decoder is None:
+            output = self._around_the_mean(params["front_end"], output)
         chex.assert_shape(output, (len(z), self.size, self.size, self.channels))
-        if self.decoder is not None:
-            return output
-        mean = params["front_end"]["mean"][None]  # the built-in decoders start from the mean image
-        if config.reconstruction == "bernoulli":
-            return jax.scipy.special.logit(jnp.clip(mean, 1e-3, 1 - 1e-3)) + output
-        return mean + 0.1 * output
+        return output, state
 
     def decode(self, params: Params, z: Array) -> Array:
-        """Images in [0, 1]."""
+        """Images (n, size, size, channels) in [0, 1], from codes (n, latent)."""
         return self.pixels(self.render(params, z))
 
     def pixels(self, output: Array) -> Array:
         """From what `render` gives to images in [0, 1]."""
         bernoulli = self.config.reconstruction == "bernoulli"
-        return nn.sigmoid(output) if bernoulli else jnp.clip(output, 0, 1)
+        return jax.nn.sigmoid(output) if bernoulli else jnp.clip(output, 0, 1)
 
-    def _encoder(self) -> nn.Module:
-        return self.encoder or Encoder(self.config)
+    @functools.cached_property
+    def _identity(self) -> Hashable:
+        own = (self.encoder, self.decoder)
+        networks = (None if module is None else pure(module).identity() for module in own)
+        return self.config, self.size, self.channels, *networks
 
-    def _decoder(self) -> nn.Module:
-        return self.decoder or Decoder(self.config, self.size, self.channels)
+    def _network(self, part: Part) -> Pure:
+        if (own := getattr(self, part)) is not None:
+            return pure(own)
+        if part == "encoder":
+            return pure(Encoder(self.config))
+        return pure(Decoder(self.config, self.size, self.channels))
+
+    def _apply(
+        self, part: Part, params: Params, training: Training | None, *inputs: Array
+    ) -> tuple[Any, Params]:
+        network, weights, state = self._network(part), params[part], params.get(f"{part}_state", {})
+        if training is None:
+            output, state = network.apply(weights, state, *inputs)
+        else:
+            output, state = training(network, weights, state, *inputs)
+        return output, _entry(part, state)
 
     def _encoder_inputs(self, statistics: spectrum.Statistics, images: Array) -> tuple[Array, ...]:
         config = self.config
@@ -154,10 +155,29 @@ class Autoencoder:
         else:
             coefficients = spectrum.analyse(statistics, images, config.band, config.whitening)
             image, vector = spectrum.as_image(coefficients), spectrum.as_vector(coefficients)
-        return (image,) if self.encoder else (image, vector)
+        return (image, vector) if self.encoder is None else (image,)
+
+    def _around_the_mean(self, statistics: spectrum.Statistics, output: Array) -> Array:
+        """The built-in decoders give a departure from the mean image."""
+        config, mean = self.config, statistics["mean"][None]
+        if config.decoder == "spectrum":
+            coefficients = spectrum.from_vector(output, config.band)
+            return spectrum.synthesise(statistics, coefficients, config.band, self.loss_exponent)
+        if config.reconstruction == "bernoulli":
+            return jax.scipy.special.logit(jnp.clip(mean, 1e-3, 1 - 1e-3)) + output
+        return mean + 0.1 * output
+
+
+def trainable(params: Params) -> Params:
+    """The entries that an optimiser trains: all but the front end and any running statistics."""
+    return {name: entry for name, entry in params.items() if name not in _UNTRAINED}
 
 
 def orthogonal(free: Array) -> Array:
-    """The Cayley transform of the matrix's skew-symmetric part; the identity at 0."""
+    """The Cayley transform of a square matrix's skew-symmetric part; the identity at 0."""
     skew, identity = (free - free.T) / 2, jnp.eye(len(free))
     return jnp.linalg.solve(identity - skew, identity + skew)
+
+
+def _entry(part: Part, state: Variables) -> Params:
+    return {f"{part}_state": state} if state else {}

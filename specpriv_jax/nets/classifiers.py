@@ -23,6 +23,7 @@ class Cnn(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
+        """Images (n, height, width, channels), as uint8 or in [0, 1], to logits (n, outputs)."""
         features = Pyramid(self.widths)(4 * (as_float(images) - 0.5))
         self.sow("intermediates", "features", features)
         hidden = nn.relu(Dense(self.widths[-1])(features))
@@ -37,6 +38,8 @@ class ResNet18(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, train: bool = False, axis_name: str | None = None) -> Array:
+        """Images (n, height, width, channels), as uint8 or in [0, 1], to logits (n, outputs)."""
+
         def layer(x: Array, width: int, side: int, stride: int) -> Array:
             x = Conv(width, side, stride, use_bias=False)(x)
             return nn.BatchNorm(not train, momentum=0.9, axis_name=axis_name)(x)
@@ -45,8 +48,10 @@ class ResNet18(nn.Module):
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for width in (64, 64, 128, 128, 256, 256, 512, 512):
             stride = 1 if width == x.shape[-1] else 2
-            y = layer(nn.relu(layer(x, width, 3, stride)), width, 3, 1)
-            x = nn.relu(y + (x if stride == 1 else layer(x, width, 1, stride)))
+            hidden = nn.relu(layer(x, width, 3, stride))
+            residual = layer(hidden, width, 3, 1)
+            shortcut = x if stride == 1 else layer(x, width, 1, stride)
+            x = nn.relu(residual + shortcut)
         return Dense(self.outputs)(x.mean((1, 2)))
 
 
@@ -59,12 +64,13 @@ class Classifier:
 
     @property
     def network(self) -> nn.Module:
+        """The Flax module that `config.architecture` names."""
         if self.config.architecture == "resnet18":
             return ResNet18(self.classes)
         return Cnn(self.config.widths, self.classes)
 
     def __call__(self, params: dict[str, Any], images: Array) -> Array:
-        """Logits of mean zero. `params` holds the Flax collections and each class's `offsets`."""
+        """Logits (n, classes) of mean zero. `params` holds Flax's collections and `offsets`."""
         variables = {name: value for name, value in params.items() if name != "offsets"}
         logits: Any = self.network.apply(variables, images)
         logits = logits + params["offsets"][None]

@@ -16,6 +16,8 @@ Dense = functools.partial(
 
 
 class Mlp(nn.Module):
+    """Dense layers from anything of shape (n, ...) to (n, outputs)."""
+
     hidden: Sequence[int]
     outputs: int
 
@@ -28,7 +30,7 @@ class Mlp(nn.Module):
 
 
 class Pyramid(nn.Module):
-    """One halving convolution for each width, flattened at the end."""
+    """One halving convolution of NHWC images for each width, flattened to (n, features)."""
 
     widths: Sequence[int]
     side: int = 3

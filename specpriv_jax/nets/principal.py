@@ -9,14 +9,18 @@ import jax
 import jax.numpy as jnp
 
 from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import SHORTCUT_GAIN, SYNTHESIS_GAIN, Autoencoder, Params
+from specpriv_jax.nets.autoencoder import Autoencoder, Params
+from specpriv_jax.nets.coders import SHORTCUT_GAIN, SYNTHESIS_GAIN
 
 Array = jax.Array
 _OVERSAMPLING, _ITERATIONS = 32, 4
 
 
 def components(vectors: Array, count: int, key: Array) -> tuple[Array, Array]:
-    """The leading variances and axes (as columns) of centred rows, by subspace iteration."""
+    """The leading variances (count,) and axes (d, count) of centred rows (n, d).
+
+    It uses subspace iteration, and gives zeros beyond the rows' rank.
+    """
     width = min(count + _OVERSAMPLING, *vectors.shape)
     basis = jax.random.normal(key, (vectors.shape[1], width))
     for _ in range(_ITERATIONS):
@@ -29,7 +33,10 @@ def components(vectors: Array, count: int, key: Array) -> tuple[Array, Array]:
 
 
 def start(model: Autoencoder, params: Params, images: Array, key: Array) -> Params:
-    """Rewrites a `hybrid` encoder's shortcut and a `spectrum` decoder's last layer."""
+    """Rewrites a `hybrid` encoder's shortcut and a `spectrum` decoder's last layer.
+
+    `images` (n, size, size, channels) are a sample of the training data.
+    """
     config, statistics = model.config, params["front_end"]
 
     def analyse(x: Array) -> Array:
@@ -48,10 +55,9 @@ def start(model: Autoencoder, params: Params, images: Array, key: Array) -> Para
         in_pixels = jax.vmap(lambda column: pull_back(column[None])[0].ravel(), 1, 1)(weights)
         weights = in_pixels * spectrum.pixel_spread(statistics)
     else:
-        ratio = spectrum.scale(statistics, config.band, model.loss_exponent) / spectrum.scale(
-            statistics, config.band, config.whitening
-        )
-        weights *= jnp.tile(ratio.ravel(), 2)[:, None]
+        for_loss = spectrum.scale(statistics, config.band, model.loss_exponent)
+        for_encoder = spectrum.scale(statistics, config.band, config.whitening)
+        weights *= jnp.tile((for_loss / for_encoder).ravel(), 2)[:, None]
     encoder, decoder = jax.tree.map(jnp.asarray, (params["encoder"], params["decoder"]))
     encoder["shortcut"]["kernel"] = weights / SHORTCUT_GAIN
     head = encoder["Mlp_0"][f"Dense_{len(config.hidden)}"]

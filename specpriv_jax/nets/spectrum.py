@@ -2,6 +2,8 @@
 
 The transform hides nothing. It cuts redundancy, so that the networks behind it are smaller and
 see detail and background at comparable scales.
+
+Images have shape (n, size, size, channels), and coefficients (n, channels, 2 band - 1, band).
 """
 
 import chex
@@ -32,7 +34,8 @@ def fit(images: Array) -> Statistics:
 
 def transform(statistics: Statistics, images: Array) -> Array:
     """The orthonormal half spectrum, of shape (count, channels, size, size // 2 + 1)."""
-    return jnp.fft.rfft2(jnp.einsum("nhwc,cd->ndhw", images, statistics["axes"]), norm="ortho")
+    planes = jnp.einsum("nhwc,cd->ndhw", images, statistics["axes"])
+    return jnp.fft.rfft2(planes, norm="ortho")
 
 
 def gains(statistics: Statistics, band: int, exponent: float) -> Array:
@@ -71,20 +74,21 @@ def as_image(coefficients: Array) -> Array:
 
 
 def as_vector(coefficients: Array) -> Array:
+    """The real parts and then the imaginary ones, of shape (n, 2 channels (2 band - 1) band)."""
     flat = coefficients.reshape(len(coefficients), -1)
     return jnp.concatenate([flat.real, flat.imag], axis=1)
 
 
 def from_vector(vector: Array, band: int) -> Array:
+    """The inverse of `as_vector`."""
     real, imaginary = jnp.split(vector, 2, axis=1)
     return jax.lax.complex(real, imaginary).reshape(len(vector), -1, 2 * band - 1, band)
 
 
 def scale(statistics: Statistics, band: int, whitening: float) -> Array:
-    """What `analyse` multiplies each bin by."""
-    return low_band(gains(statistics, band, whitening), band) * loss_unit(
-        statistics, band, whitening
-    )
+    """What `analyse` multiplies each bin by, of shape (channels, 2 band - 1, band)."""
+    flattening = low_band(gains(statistics, band, whitening), band)
+    return flattening * loss_unit(statistics, band, whitening)
 
 
 def loss_unit(statistics: Statistics, band: int, whitening: float) -> Array:
@@ -99,6 +103,7 @@ def pixel_spread(statistics: Statistics) -> Array:
 
 
 def _inverse(coefficients: Array, size: int) -> Array:
+    """The planes (n, channels, size, size) whose low band is `coefficients`, and the rest zero."""
     count, channels, rows, band = coefficients.shape
     gap = jnp.zeros((count, channels, size - rows, band), coefficients.dtype)
     full = jnp.concatenate([coefficients[:, :, :band], gap, coefficients[:, :, band:]], axis=2)

@@ -1,4 +1,7 @@
-"""Adversarial losses on logits. Equations 4 and 5 are misprinted; these are the usual forms."""
+"""Adversarial losses on logits (n,). Equations 4 and 5 are misprinted; these are the usual forms.
+
+Each returns one value per example.
+"""
 
 import chex
 import jax
@@ -20,7 +23,7 @@ def generator_loss(fake: Array) -> Array:
 def feature_error(fake: Array, real: Array) -> Array:
     """|h(x') - h(x)|^2 / |h(x)|^2 in the discriminator's features h, after Larsen et al. 2016.
 
-    Dividing keeps its weight's meaning while the features grow in training.
+    Both have shape (n, features). Dividing keeps its weight's meaning while they grow in training.
     """
     chex.assert_equal_shape([fake, real])
     return ((fake - real) ** 2).sum(1) / ((real**2).sum(1) + 1e-6)

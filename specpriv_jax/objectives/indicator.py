@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 Array = jax.Array
 EXPLAINED = 0.9  # calibration puts this share of the task's sensitivity under psi = 1
@@ -16,12 +17,11 @@ def variance_bias(beta: Array, delta: float) -> Array:
 
 def norm(x: Array) -> Array:
     """The Euclidean norm over the last axis, with gradient 0 rather than NaN at 0."""
-    squared = (x**2).sum(-1)
-    return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
+    return optax.safe_norm(x, 0.0, axis=-1)
 
 
 def output_distance(clean: Array, noisy: Array, squared: bool) -> Array:
-    """L2(TM(Dec(z)), TM(Dec(z~))) for each example."""
+    """L2(TM(Dec(z)), TM(Dec(z~))) of shape (n,), from two sets of outputs (n, classes)."""
     chex.assert_equal_shape([clean, noisy])
     return ((clean - noisy) ** 2).sum(-1) if squared else norm(clean - noisy)
 
@@ -33,7 +33,7 @@ def indicator_loss(distance: Array, beta: Array, lam: float, delta: float) -> Ar
 
 
 def calibrate(sensitivity: np.ndarray, delta: float, squared: bool) -> tuple[float, np.ndarray]:
-    """A lambda in the task model's own units, and the beta that it should lead to.
+    """A lambda in the task model's own units, and the beta (latent,) that it should lead to.
 
     To first order the squared distance is sum_i g_i xi_i^2, where g is `sensitivity`, so each
     xi_i settles in proportion to 1 / g_i. The result puts |beta| = 1 just after the fewest
@@ -42,7 +42,8 @@ def calibrate(sensitivity: np.ndarray, delta: float, squared: bool) -> tuple[flo
     g = sensitivity.astype(np.float64) + 1e-9 * sensitivity.max() + 1e-30
     ranked = np.sort(g)[::-1]
     last = int(np.searchsorted(np.cumsum(ranked), EXPLAINED * g.sum()))
-    pivot = np.sqrt(ranked[last] * np.append(ranked, ranked[-1] / 4)[last + 1])
+    following = ranked[last + 1] if last + 1 < len(ranked) else ranked[-1] / 4
+    pivot = np.sqrt(ranked[last] * following)
     at_pivot = delta * np.tanh(0.5)
     xi = delta * np.tanh(0.5 * pivot / g).clip(1e-3, 0.98)
     slope = 2 * pivot * at_pivot

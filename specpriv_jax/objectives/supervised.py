@@ -1,4 +1,4 @@
-"""Losses against labels or a teacher. Each returns one value per example."""
+"""Losses against labels or a teacher. Each takes arrays (n, columns) and returns (n,)."""
 
 import chex
 import jax
@@ -10,7 +10,8 @@ Array = jax.Array
 def many_heads_error(logits: Array, targets: Array) -> Array:
     """The sum of logistic losses over columns of 0 and 1. A negative target is unknown."""
     chex.assert_equal_shape([logits, targets])
-    return (optax.sigmoid_binary_cross_entropy(logits, targets == 1) * (targets >= 0)).sum(1)
+    errors, known = optax.sigmoid_binary_cross_entropy(logits, targets == 1), targets >= 0
+    return (errors * known).sum(1)
 
 
 def distillation_error(student: Array, teacher: Array, temperature: float) -> Array:

@@ -1,4 +1,7 @@
-"""The VAE family (equations 1 to 3). Losses are in nats, one value per example."""
+"""The VAE family (equations 1 to 3). Losses are in nats, one value per example.
+
+Images have shape (n, size, size, channels), and codes, means and log variances (n, latent).
+"""
 
 import math
 
@@ -6,19 +9,21 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from specpriv_jax.backend.arithmetic import example_sums, softplus
+
 Array = jax.Array
 
 
 def bernoulli_error(logits: Array, images: Array) -> Array:
     """-log p(x|z), summed over pixels."""
     chex.assert_equal_shape([logits, images])
-    return _total(_softplus(logits) - logits * images)
+    return example_sums(softplus(logits) - logits * images)
 
 
 def pixel_error(pixels: Array, images: Array, noise_scale: float) -> Array:
     """sum (x' - x)^2 / (2 s^2)"""
     chex.assert_equal_shape([pixels, images])
-    return _total((pixels - images) ** 2) / (2 * noise_scale**2)
+    return example_sums((pixels - images) ** 2) / (2 * noise_scale**2)
 
 
 def spectral_error(spectra: Array, gains: Array, noise_scale: float) -> Array:
@@ -68,7 +73,8 @@ def non_gaussianity(z: Array) -> Array:
     analysis, which is largest where the axes follow independent factors."""
     chex.assert_rank(z, 2)
     squares = (z - z.mean(0, keepdims=True)) ** 2
-    return jnp.abs((squares**2).mean(0) - 3 * squares.mean(0) ** 2).sum()
+    fourth_cumulants = (squares**2).mean(0) - 3 * squares.mean(0) ** 2
+    return jnp.abs(fourth_cumulants).sum()
 
 
 def permute_dimensions(key: Array, z: Array) -> Array:
@@ -79,19 +85,7 @@ def permute_dimensions(key: Array, z: Array) -> Array:
 
 def kl_weight(progress: Array, start: float, end: float, ramp: float) -> Array:
     """Moves linearly from `start` to `end` over the first `ramp` of training."""
-    return end + (start - end) * jnp.clip(1 - progress / ramp, 0, 1) if ramp else jnp.float32(end)
-
-
-def _total(errors: Array) -> Array:
-    # XLA's CPU sum runs along the short channel axis, and would take most of a small model's step.
-    rows = errors.reshape(len(errors), -1)
-    return jnp.dot(rows, jnp.ones(rows.shape[1]), precision="highest")
-
-
-@jax.custom_jvp
-def _softplus(x: Array) -> Array:
-    # XLA vectorises log on a CPU but not log1p, which would take half of a small model's step.
-    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
-
-
-_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+    if not ramp:
+        return jnp.float32(end)
+    remaining = jnp.clip(1 - progress / ramp, 0, 1)
+    return end + (start - end) * remaining

@@ -11,7 +11,7 @@ Array = jax.Array
 
 
 def augment(config: AugmentedConfig, images: Array, key: Array, axis_name: str | None) -> Array:
-    """Returns floats in [0, 1]."""
+    """Changed copies of images (n, size, size, channels), as floats in [0, 1]."""
     draws = devices.draw(jax.random.uniform, key, (len(images), 5), axis_name)
     if config.shift:
         margin = (config.shift, config.shift)

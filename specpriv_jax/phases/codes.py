@@ -1,10 +1,9 @@
 """Fits latent codes through the frozen decoder and task model: a carrier, or a codebook.
 
-`state.params` is a table of codes. A batch holds the table's `index` for each example, the
-example's own `values` for the kept dimensions, and the class probabilities to reach, `targets`.
+`state.params` is a table of codes, of shape (codes, latent).
 """
 
-from typing import Any
+from typing import TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpy as np
 import optax
 from flax import struct
 
-from specpriv_jax.backend.slicing import serving_slice, sliced_mean
+from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.stack import Stack
@@ -22,7 +21,15 @@ Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=0.15, momentum=0.8)
 
 
+class Batch(TypedDict):
+    index: Array  # (n,), each example's row of the table
+    values: Array  # (n, latent), the example's own values for the kept dimensions
+    targets: Array  # (n, classes), the probabilities to reach
+
+
 class Problem(struct.PyTreeNode):
+    """What stays fixed while the table is fitted."""
+
     stack: Stack
     start: Array  # the table to start from
     kept: np.ndarray  # a mask of the dimensions that come from the example, not the table
@@ -30,22 +37,26 @@ class Problem(struct.PyTreeNode):
 
 
 def init(problem: Problem, key: Array | None = None) -> State:
-    return optimizers.start(optimizers.build(_OPTIMIZER, problem.steps), jnp.asarray(problem.start))
+    """Starts at `problem.start`."""
+    optimizer = optimizers.build(_OPTIMIZER, problem.steps)
+    return optimizers.start(optimizer, jnp.asarray(problem.start))
 
 
 def step(
     problem: Problem,
     state: State,
-    batch: dict[str, Array],
+    batch: Batch,
     key: Array,
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
-    def errors(table: Array, part: Any, _: None) -> Array:
+    """Moves the table's codes to where the server's scores are nearer to the targets."""
+
+    def errors(table: Array, part: Batch) -> Array:
         z = jnp.where(problem.kept[None], part["values"], table[part["index"]])
         return optax.softmax_cross_entropy(problem.stack.serve(z), part["targets"])
 
     def loss(table: Array) -> tuple[Array, None]:
-        return sliced_mean(errors, table, batch, serving_slice(problem.stack)), None
+        return sliced_mean(lambda part: errors(table, part), batch), None
 
     optimizer = optimizers.build(_OPTIMIZER, problem.steps)
     state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)

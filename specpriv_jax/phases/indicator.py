@@ -1,17 +1,15 @@
 """Trains the Indicator (Algorithm 1).
 
-The encoder is frozen, so a batch holds its outputs, `mean` and `log_variance`, instead of images.
-It may also fix the first sample, by holding its `noise` and its `clean` outputs.
-`state.params` is beta: the task needs the dimensions whose |beta| stays small.
+`state.params` is beta, of shape (latent,): the task needs the dimensions whose |beta| stays small.
 """
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from specpriv_jax.backend.slicing import serving_slice, sliced_mean
+from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.stack import Stack
@@ -19,6 +17,18 @@ from specpriv_jax.objectives.indicator import indicator_loss, output_distance, v
 from specpriv_jax.settings.training import IndicatorConfig
 
 Array = jax.Array
+
+
+class Batch(TypedDict):
+    """The encoder is frozen, so a batch holds its outputs instead of images.
+
+    It may also fix the first sample, by holding both its `noise` and its `clean` outputs.
+    """
+
+    mean: Array  # (n, latent)
+    log_variance: Array  # (n, latent)
+    noise: NotRequired[Array]  # (n, latent)
+    clean: NotRequired[Array]  # (n, classes)
 
 
 class Problem(struct.PyTreeNode):
@@ -42,50 +52,51 @@ def init(problem: Problem, key: Array) -> State:
 def step(
     problem: Problem,
     state: State,
-    batch: dict[str, Array],
+    batch: Batch,
     key: Array,
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
-    config, mean, sigma = problem.config, batch["mean"], jnp.exp(batch["log_variance"] / 2)
-    first, second = (
-        devices.draw(jax.random.normal, k, mean.shape, axis_name) for k in jax.random.split(key)
-    )
-    noise = batch.get("noise", first) if config.shared_noise else second
+    """One update of beta on equation 8."""
+    config, shape = problem.config, batch["mean"].shape
+    first_key, second_key = jax.random.split(key)
+    first = batch.get("noise", devices.draw(jax.random.normal, first_key, shape, axis_name))
+    second = devices.draw(jax.random.normal, second_key, shape, axis_name)
+    draws = (batch, first, first if config.shared_noise else second)
 
-    def errors(xi: Array, part: Any, _: None) -> Array:
-        code, cached, centre, epsilon = part
-        clean = outputs(problem, code) if cached is None else cached
-        noisy = outputs(problem, centre + xi[None] * epsilon)
-        return output_distance(clean, noisy, config.distance == "squared")
+    def errors(xi: Array, part: Batch, first: Array, second: Array) -> Array:
+        sigma = jnp.exp(part["log_variance"] / 2)
+        z = part["mean"] + sigma * first
+        z_tilde = part["mean"] + (sigma + xi[None]) * second
+        clean = part["clean"] if "clean" in part else outputs(problem, z)
+        return output_distance(clean, outputs(problem, z_tilde), config.distance == "squared")
 
     def loss(beta: Array) -> tuple[Array, Array]:
-        parts = (mean + sigma * first, batch.get("clean"), mean + sigma * noise, noise)
-        size = serving_slice(problem.stack)
-        distance = sliced_mean(errors, variance_bias(beta, config.delta), parts, size)
+        xi = variance_bias(beta, config.delta)
+        distance = sliced_mean(lambda part: errors(xi, *part), draws)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance
 
     optimizer = optimizers.build(config, problem.steps)
     state, value, distance = optimizers.descend(optimizer, state, loss, axis_name)
-    return state, {
-        "loss": value,
-        "distance": devices.mean(distance, axis_name),
-        "beta": state.params,
-    }
+    distance = devices.mean(distance, axis_name)
+    return state, {"loss": value, "distance": distance, "beta": state.params}
 
 
 def outputs(problem: Problem, z: Array) -> Array:
-    """TM(Dec(z))"""
+    """TM(Dec(z)) of shape (n, classes), for codes (n, latent)."""
     logits = problem.stack.serve(z)
     return logits if problem.config.outputs == "logits" else jax.nn.softmax(logits)
 
 
 def distances(problem: Problem, codes: tuple[Array, Array]) -> Array:
-    """L2(TM(Dec(z)), TM(Dec(z~)))"""
+    """L2(TM(Dec(z)), TM(Dec(z~))) of shape (n,), for z and z~ of shape (n, latent)."""
     clean, noisy = (outputs(problem, z) for z in codes)
     return output_distance(clean, noisy, problem.config.distance == "squared")
 
 
 def squared_gradients(problem: Problem, inputs: tuple[Array, Array]) -> Array:
-    """For codes and random signs, an unbiased estimate of sum_c (d output_c / d z_i)^2."""
+    """An unbiased estimate (n, latent) of sum_c (d output_c / d z_i)^2.
+
+    `inputs` are codes (n, latent) and random signs (n, classes).
+    """
     z, signs = inputs
     return jax.grad(lambda codes: (outputs(problem, codes) * signs).sum())(z) ** 2

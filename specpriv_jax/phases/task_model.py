@@ -1,13 +1,13 @@
-"""Trains the provider's task model on raw images. A batch holds `images` and `labels`."""
+"""Trains the provider's task model on raw images."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
-from specpriv_jax.backend.slicing import slice_size, sliced_mean
+from specpriv_jax.backend.slicing import sliced_mean_with
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.classifiers import Classifier
@@ -17,7 +17,14 @@ Array = jax.Array
 _SMOOTHING = 0.02  # keeps logits finite on separable data, so their scale means something
 
 
+class Batch(TypedDict):
+    images: Array  # (n, height, width, channels), as uint8 or in [0, 1]
+    labels: Array  # (n,), class numbers
+
+
 class Problem(struct.PyTreeNode):
+    """`image_shape` is (height, width, channels)."""
+
     model: Classifier = struct.field(pytree_node=False)
     image_shape: tuple[int, ...] = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
@@ -34,24 +41,32 @@ def init(problem: Problem, key: Array) -> State:
 def step(
     problem: Problem,
     state: State,
-    batch: dict[str, Array],
+    batch: Batch,
     key: Array,
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
+    """One update on the cross-entropy, which also renews any batch statistics."""
     model, network = problem.model, problem.model.network
     images = augment(model.config, batch["images"], key, axis_name)
     targets = optax.smooth_labels(jax.nn.one_hot(batch["labels"], model.classes), _SMOOTHING)
 
-    def errors(weights: Any, part: tuple[Array, Array], _: None) -> Array:
-        logits: Any = network.apply({"params": weights}, part[0])
-        return optax.softmax_cross_entropy(logits, part[1])
+    normalised = "batch_stats" in state.params
+
+    def errors(weights: Any, images: Array, targets: Array) -> tuple[Array, Any]:
+        logits: Any
+        if normalised:
+            variables = {"params": weights, "batch_stats": state.params["batch_stats"]}
+            logits, renewed = network.apply(
+                variables, images, train=True, axis_name=axis_name, mutable="batch_stats"
+            )
+        else:
+            logits, renewed = network.apply({"params": weights}, images), {}
+        return optax.softmax_cross_entropy(logits, targets), renewed
 
     def loss(weights: Any) -> tuple[Array, Any]:
-        if "batch_stats" not in state.params:
-            return sliced_mean(errors, weights, (images, targets), slice_size(images.shape[1])), {}
-        variables = {"params": weights, "batch_stats": state.params["batch_stats"]}
-        logits, updated = network.apply(variables, images, True, axis_name, mutable="batch_stats")
-        return optax.softmax_cross_entropy(logits, targets).mean(), updated
+        return sliced_mean_with(
+            lambda part: errors(weights, *part), (images, targets), independent=not normalised
+        )
 
     optimizer = optimizers.build(model.config, problem.steps)
     trained = State(state.params["params"], state.optimizer)

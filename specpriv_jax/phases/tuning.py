@@ -1,29 +1,39 @@
-"""Adapts a copy of the encoder to one task by imitating the frozen task model.
+"""Adapts a copy of the encoder to one task by imitating the frozen task model."""
 
-A batch holds `images`, and may hold the task model's logits on the originals as `teacher`. It holds
-labels, as `hidden` columns, only when attributes are to be hidden: the copy must then recognise
-them in order to cancel them.
-"""
-
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import jax
-import jax.numpy as jnp
 from flax import struct
 
-from specpriv_jax.backend.slicing import slice_size, sliced_mean
+from specpriv_jax.backend.slicing import sliced_mean_with
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.optimizers import Metrics, State
+from specpriv_jax.nets.autoencoder import Params, trainable
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.nets.student import student_logits
+from specpriv_jax.nets.student import new_student, student_logits_with_state
 from specpriv_jax.objectives.supervised import distillation_error, many_heads_error
 from specpriv_jax.phases.augment import augment
+from specpriv_jax.phases.training_mode import TrainingMode
 from specpriv_jax.settings.training import TuningConfig
 
 Array = jax.Array
+_DROPOUT_STREAM = 2**30
+
+
+class Batch(TypedDict):
+    """With `teacher`, the task model is never called.
+
+    Labels are there only to hide attributes: the copy must recognise them in order to cancel them.
+    """
+
+    images: Array  # (n, size, size, channels), as uint8 or in [0, 1]
+    teacher: NotRequired[Array]  # (n, classes), the task model's logits on the originals
+    hidden: NotRequired[Array]  # (n, hidden_columns) of 0 and 1, negative where unknown
 
 
 class Problem(struct.PyTreeNode):
+    """The copy has an output for each of the task's `classes` and each hidden column."""
+
     config: TuningConfig = struct.field(pytree_node=False)
     stack: Stack
     classes: int = struct.field(pytree_node=False)
@@ -32,36 +42,35 @@ class Problem(struct.PyTreeNode):
 
 
 def init(problem: Problem, key: Array) -> State:
-    """`state.params` holds `encoder` and `head`."""
-    shape = (problem.stack.autoencoder.config.latent, problem.classes + problem.hidden_columns)
-    head = {"kernel": jax.nn.initializers.lecun_normal()(key, shape), "bias": jnp.zeros(shape[1])}
-    params = {"encoder": problem.stack.autoencoder_params["encoder"], "head": head}
-    return optimizers.start(optimizers.build(problem.config, problem.steps), params)
+    """`state.params` holds `encoder` and `head`, and any running statistics as `encoder_state`."""
+    stack, outputs = problem.stack, problem.classes + problem.hidden_columns
+    student = new_student(stack.autoencoder_params, key, stack.latent, outputs)
+    optimizer = optimizers.build(problem.config, problem.steps)
+    return State(student, optimizer.init(trainable(student)))
 
 
 def step(
-    problem: Problem,
-    state: State,
-    batch: dict[str, Array],
-    key: Array,
-    axis_name: str | None = None,
+    problem: Problem, state: State, batch: Batch, key: Array, axis_name: str | None = None
 ) -> tuple[State, Metrics]:
+    """One update towards the task model's answers, and the hidden attributes' labels."""
     config, stack, classes = problem.config, problem.stack, problem.classes
     model, front_end = stack.autoencoder, stack.autoencoder_params["front_end"]
     batch = {**batch, "images": augment(config, batch["images"], key, axis_name)}
+    mode = TrainingMode(jax.random.fold_in(key, _DROPOUT_STREAM), axis_name)
 
-    def errors(student: Any, part: dict[str, Array], _: None) -> Array:
-        logits = student_logits(model, front_end, student, part["images"])
+    def errors(student: Params, part: Batch) -> tuple[Array, Params]:
+        logits, renewed = student_logits_with_state(model, front_end, student, part["images"], mode)
         teacher = part["teacher"] if "teacher" in part else stack.classify(part["images"])
         error = distillation_error(logits[:, :classes], teacher, config.temperature)
         if problem.hidden_columns:
             error += many_heads_error(logits[:, classes:], part["hidden"])
-        return error
+        return error, renewed
 
-    def loss(student: Any) -> tuple[Array, None]:
-        size = slice_size(model.size, model.config.encoder != "conv")
-        return sliced_mean(errors, student, batch, size), None
+    def loss(weights: Params) -> tuple[Array, Params]:
+        student, independent = {**state.params, **weights}, model.encoder is None
+        return sliced_mean_with(lambda part: errors(student, part), batch, independent)
 
     optimizer = optimizers.build(config, problem.steps)
-    state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)
-    return state, {"loss": value}
+    trained = State(trainable(state.params), state.optimizer)
+    trained, value, renewed = optimizers.descend(optimizer, trained, loss, axis_name)
+    return State({**trained.params, **renewed}, trained.optimizer), {"loss": value}

@@ -12,6 +12,7 @@ import pytest
 from problems import KEY, case
 
 CASES = ["beta_tcvae", "factor_vae", "cnn", "resnet18", "indicator", "tuning"]
+CASES += ["linen", "tuning nnx"]
 
 
 def differences(name):
@@ -31,7 +32,8 @@ def differences(name):
 
 @pytest.fixture(scope="module")
 def compared():
-    settings = {"JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": str(Path(__file__).parents[1])}
+    paths = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": paths}
     return json.loads(
         subprocess.check_output([sys.executable, __file__], env=os.environ | settings)
     )

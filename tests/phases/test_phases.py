@@ -1,15 +1,13 @@
 import jax
 import numpy as np
 import pytest
-from problems import IMAGES, KEY, autoencoder_problem, planted
+from problems import IMAGES, KEY, autoencoder_problem, case, planted
 from support import assert_trees_close
 
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop, run_phase
-from specpriv_jax.phases import autoencoder, indicator
-from specpriv_jax.release.selection import by_psi
+from specpriv_jax.phases import autoencoder, indicator, task_model
 from specpriv_jax.settings.training import GanConfig
-from specpriv_jax.training import stages
 
 
 @pytest.mark.parametrize(
@@ -18,16 +16,16 @@ from specpriv_jax.training import stages
 def test_the_indicator_finds_planted_dimensions(choices):
     problem, columns = planted(**choices)
     beta = run_phase(indicator, problem, Feed(columns, np.arange(512), 64, 0), Loop())
-    assert sorted(by_psi(beta, 1.0)) == [2, 5, 7]
+    assert np.flatnonzero(abs(beta) < 1).tolist() == [2, 5, 7]
 
 
-def test_a_pool_finds_them_too(monkeypatch):
-    problem, columns = planted(pool=700)
-    monkeypatch.setattr(
-        stages, "posterior", lambda _, __, rows: (x[rows] for x in columns.values())
-    )
-    beta = stages.fit_indicator(problem, None, np.arange(512), 0, Loop())
-    assert sorted(by_psi(beta, 1.0)) == [2, 5, 7]
+def test_fixed_first_samples_find_them_too():
+    problem, columns = planted()
+    noise = np.random.default_rng(1).standard_normal(columns["mean"].shape, "f4")
+    z = columns["mean"] + np.exp(columns["log_variance"] / 2) * noise
+    columns |= {"noise": noise, "clean": np.asarray(indicator.outputs(problem, z))}
+    beta = run_phase(indicator, problem, Feed(columns, np.arange(512), 64, 0), Loop())
+    assert np.flatnonzero(abs(beta) < 1).tolist() == [2, 5, 7]
 
 
 def stepped(**choices):
@@ -51,3 +49,34 @@ def test_only_the_gans_feature_loss_reaches_the_encoder():
 def test_the_critics_loss_does_not_reach_the_encoder():
     factor, plain = stepped(objective="factor_vae", beta=0), stepped(objective="beta_vae", beta=1)
     assert_trees_close(factor, plain, atol=1e-6)
+
+
+def test_tuning_with_a_teacher_never_calls_the_task_model():
+    def unreachable(*_):
+        raise AssertionError("the task model was called")
+
+    phase, problem, batch = case("tuning")
+    problem = problem.replace(stack=problem.stack.replace(classifier=unreachable))
+    state, teacher = phase.init(problem, KEY), np.tile(np.float32([9, 0, 0]), (16, 1))
+    after = jax.jit(phase.step)(problem, state, {**batch, "teacher": teacher}, KEY)[0]
+    assert after.params["head"]["bias"].argmax() == 0
+
+
+def test_forward_mode_agrees_with_reverse_mode_through_all_the_networks():
+    problem = autoencoder_problem(encoder="conv", decoder="conv")
+    _, task, _ = case("cnn")
+
+    @jax.jit
+    def jacobians():
+        model, params = problem.model, problem.model.init(KEY, problem.statistics)
+        weights = task_model.init(task, KEY).params
+
+        def logits(gain):
+            z = model.encode(params, gain * IMAGES[:2] / 255)[0]
+            return task.model(weights, model.decode(params, z))
+
+        return jax.jacfwd(logits)(1.0), jax.jacrev(logits)(1.0)
+
+    forward, reverse = jacobians()
+    assert np.abs(forward).max() > 1e-5
+    np.testing.assert_allclose(forward, reverse, rtol=1e-2, atol=1e-7)

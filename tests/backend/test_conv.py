@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from support import assert_trees_close
 
-from specpriv_jax.backend import cpu_conv
-from specpriv_jax.nets import conv
+from specpriv_jax.backend import conv, cpu_conv
 
 
 def value_and_gradients(function, x, w, stride, pad):
@@ -31,7 +30,7 @@ def test_fast_convolution_equals_native(side, stride, shape):
         rng.standard_normal((3, *shape), "f4"),
         rng.standard_normal((side, side, shape[2], 2), "f4"),
     )
-    paths = (cpu_conv.fast_conv, conv.native_conv)
+    paths = (conv.fast_conv, conv.native_conv)
     results = (value_and_gradients(f, x, w, stride, (side - 1) // 2) for f in paths)
     assert_trees_close(*results, atol=1e-4)
 
@@ -40,5 +39,35 @@ def test_fast_convolution_equals_native(side, stride, shape):
 def test_fast_transposed_convolution_equals_native(shape, channels):
     rng = np.random.default_rng(0)
     y, w = rng.standard_normal((3, *shape, 5), "f4"), rng.standard_normal((4, 4, channels, 5), "f4")
-    paths = (cpu_conv.fast_conv_transpose, conv.native_conv_transpose)
+    paths = (conv.fast_conv_transpose, conv.native_conv_transpose)
     assert_trees_close(*(value_and_gradients(f, y, w, 2, 1) for f in paths), atol=1e-4)
+
+
+def scalar(function):
+    return lambda x, w: jax.numpy.sin(function(x, w, 2, 1)).sum()
+
+
+TRANSFORMS = {
+    "jvp": lambda f: lambda x, w: jax.jvp(f, (x, w), (x**2, w**2)),
+    "hessian": lambda f: jax.hessian(f, argnums=(0, 1)),
+    "gradient of each example": lambda f: jax.vmap(
+        lambda x, w: jax.grad(f, 1)(x[None], w), (0, None)
+    ),
+    "gradient through vmap": lambda f: jax.grad(
+        lambda x, w: jax.vmap(f, (1, None))(jax.numpy.stack([x, 2 * x], 1), w).prod(), (0, 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_every_transformation_gives_the_native_result(name):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((2, 4, 4, 2), "f4"), rng.standard_normal((4, 4, 2, 2), "f4") / 4
+    paths = (conv.fast_conv, conv.native_conv)
+    assert_trees_close(*(jax.jit(TRANSFORMS[name](scalar(f)))(x, w) for f in paths), atol=1e-3)
+
+
+def test_reverse_mode_keeps_the_fast_forms():
+    x, w = np.ones((2, 4, 4, 2), "f4"), np.ones((4, 4, 2, 2), "f4")
+    traced = str(jax.make_jaxpr(jax.grad(scalar(conv.fast_conv), (0, 1)))(x, w))
+    assert traced.count("conv_on_cpu") == 3 and "conv_general_dilated" not in traced
