@@ -8,6 +8,13 @@ class SpecprivError(Exception):
     """A problem that the user can fix. The command line prints the message and exits with 2."""
 
 
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """The first `most` names, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def spelled(name: str | None, known: Iterable[str]) -> str | None:
     """`name` as `known` spells it, where they differ only in letter case."""
     matches = [other for other in known if name and other.casefold() == name.casefold()]

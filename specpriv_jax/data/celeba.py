@@ -17,6 +17,7 @@ ATTRIBUTES, PARTITION, IDENTITIES = "list_attr_celeba", "list_eval_partition", "
 
 
 def instructions(folder: Path) -> str:
+    """How to get the files into `folder`."""
     return (
         "CelebA cannot be fetched automatically. Accept its terms at "
         "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html, download img_align_celeba.zip, "
@@ -25,7 +26,15 @@ def instructions(folder: Path) -> str:
     )
 
 
+def enclosing(folder: Path) -> list[Path]:
+    """Where the tables may be if `folder` is the pictures' own, nearest first."""
+    if folder.name not in ("img_align_celeba", "Img"):
+        return []
+    return [folder.parent, *enclosing(folder.parent)]
+
+
 def find_table(folder: Path, stem: str) -> Path | None:
+    """One of the tables, as txt or CSV, in the folder or in its official subfolders."""
     places = (folder, folder / "Anno", folder / "Eval")
     paths = (place / f"{stem}{suffix}" for place in places for suffix in (".txt", ".csv"))
     return next((path for path in paths if path.is_file()), None)
@@ -39,11 +48,13 @@ def find_images(folder: Path) -> Path | None:
 
 
 def locate(folder: Path) -> list[Path]:
+    """Those of the pictures and the three tables that the folder has."""
     tables = (find_table(folder, stem) for stem in (ATTRIBUTES, PARTITION, IDENTITIES))
     return [path for path in (find_images(folder), *tables) if path]
 
 
 def read(folder: Path) -> Source:
+    """The faces that have attributes, in the order of their names."""
     pictures, table = find_images(folder), find_table(folder, ATTRIBUTES)
     if pictures is None or table is None:
         lacking = "img_align_celeba.zip" if pictures is None else f"{ATTRIBUTES}.txt"
@@ -111,6 +122,7 @@ def _read_table(path: Path) -> tuple[list[str], dict[str, np.ndarray]]:
 
 
 def _column(path: Path | None, names: list[str]) -> np.ndarray | None:
+    """The table's first number for each of the images."""
     if path is None:
         return None
     rows = _read_table(path)[1]

@@ -33,6 +33,11 @@ def heading_key(name: str) -> str:
     return "filename" if key == "file_name" else key
 
 
+def words_of(name: str) -> list[str]:
+    """The runs of letters in a name such as `seg_train2` or `PatientAge`, in lower case."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def canonical(cell: str) -> str:
     """One spelling for a value: no letter case, and whole numbers without sign or decimals."""
     text = " ".join(folded(cell).replace("\N{MINUS SIGN}", "-").split())

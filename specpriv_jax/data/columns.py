@@ -7,7 +7,6 @@ import numpy as np
 
 from specpriv_jax.data import cells, measurements, split_names
 from specpriv_jax.data.records import MAX_CLASSES, Annotations, Label
-from specpriv_jax.data.table import Table
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.data import DataConfig
 
@@ -19,10 +18,10 @@ _OTHER_SPLITS = ("set", "subset", "partition", "dataset", "data_set", "usage", "
 
 
 def annotate(
-    table: Table, rows: Sequence[int], config: DataConfig
+    columns: Columns, origins: Sequence[str], config: DataConfig
 ) -> tuple[Annotations, list[str]]:
-    """The annotations of the table's `rows`, and notes on the roles that were given."""
-    columns = {name: [column[row] for row in rows] for name, column in table.columns.items()}
+    """The annotations, and notes on the roles that were given. `origins` says where each row is."""
+    columns = dict(columns)
     kinds = measurements.declared_kinds(columns, config)
     undeclared = {name: column for name, column in columns.items() if name not in kinds}
     identities, masks, notes = None, split_names.held_out([]), []
@@ -32,9 +31,8 @@ def annotate(
         notes.append(f"Identity column: {heading}, with {count:,} people. None is in two splits.")
     else:
         notes += _identity_hints(undeclared)
-    if heading := _split_heading(undeclared, config):
-        lines = [table.lines[row] for row in rows]
-        masks = split_names.held_out(_parts(table, columns.pop(heading), lines))
+    if heading := split_heading(columns, config):
+        masks = split_names.held_out(_parts(columns.pop(heading), origins))
         notes.append(f"Split column: {heading}.")
     labels, numbers, left_out = {}, {}, {}
     for name, column in columns.items():
@@ -44,7 +42,7 @@ def annotate(
         elif isinstance(meaning, np.ndarray):
             numbers[name] = meaning
         elif name in kinds:
-            raise SpecprivError(f"{table.path}: {name} cannot be a {kinds[name]}, as {meaning}.")
+            raise SpecprivError(f"The column {name} cannot be a {kinds[name]}, as {meaning}.")
         else:
             left_out[name] = meaning
     return Annotations(labels, identities, None, *masks, numbers, left_out), notes
@@ -110,21 +108,21 @@ def _is_yes_or_no(column: Sequence[str]) -> bool:
     return cells.label_of(column).classes == ("no", "yes")
 
 
-def _split_heading(columns: Columns, config: DataConfig) -> str | None:
-    by_key = {cells.heading_key(name): name for name in columns}
+def split_heading(columns: Columns, config: DataConfig) -> str | None:
+    """The column that assigns splits, if there is one."""
+    by_key = {cells.heading_key(name): name for name in columns if name not in config.label_columns}
     if "split" in by_key or config.reader == 1:
         return by_key.get("split")
     for name in (by_key[key] for key in _OTHER_SPLITS if key in by_key):
-        if all(split_names.split_within(cell) is not None for cell in set(columns[name]) - {""}):
+        parts = {split_names.split_within(cell) for cell in set(columns[name]) - {""}}
+        if len(parts) > 1 and not parts & {None, split_names.UNLABELLED}:
             return name
     return None
 
 
-def _parts(table: Table, column: Sequence[str], lines: Sequence[int]) -> list[int | None]:
+def _parts(column: Sequence[str], origins: Sequence[str]) -> list[int | None]:
     parts = {cell: split_names.split_within(cell) for cell in set(column)} | {"": split_names.TRAIN}
-    for cell, line in zip(column, lines, strict=True):
+    for cell, origin in zip(column, origins, strict=True):
         if parts[cell] in (None, split_names.UNLABELLED):
-            raise SpecprivError(
-                f"{table.path}, line {line}: split must be train, validation or test, not '{cell}'."
-            )
+            raise SpecprivError(f"{origin}: split must be train, validation or test, not '{cell}'.")
     return [parts[cell] for cell in column]

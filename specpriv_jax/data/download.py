@@ -1,9 +1,13 @@
-"""Fetches the official MNIST and dSprites files into the cache."""
+"""Fetches the official MNIST and dSprites files into the cache, and checks their checksums."""
 
-import http.client
+import gzip
 import os
+import shutil
+import urllib.parse
 import urllib.request
+import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -11,53 +15,80 @@ from specpriv_jax.console import progress
 from specpriv_jax.data import dsprites, mnist
 from specpriv_jax.data.integrity import is_web_page
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import cache_dir
+from specpriv_jax.files import cache_dir, writing
 
+_MAX_UNPACKED_BYTES = 100_000_000
+
+
+class Official(NamedTuple):
+    """Where a data set's files are served. A gzipped file is checked and kept unpacked."""
+
+    address: str
+    checksums: dict[str, str]  # by file name
+
+
+_MNIST_CHECKSUMS = (
+    "sha256:ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+    "sha256:65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+    "sha256:0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+    "sha256:ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+)
 OFFICIAL = {
-    "mnist": (
+    "mnist": Official(
         "https://storage.googleapis.com/cvdf-datasets/mnist",
-        [f"{name}.gz" for name in mnist.FILES],
+        dict(zip((f"{name}.gz" for name in mnist.FILES), _MNIST_CHECKSUMS, strict=True)),
     ),
-    "dsprites": (
+    "dsprites": Official(
         "https://github.com/google-deepmind/dsprites-dataset/raw/master",
-        [dsprites.FILE],
+        {dsprites.FILE: "md5:7da33b31b13a06f4b04a70402ce90c2e"},
     ),
 }
 
 
 def download_dir(name: str) -> Path:
+    """Where the data set of that name is kept."""
     return cache_dir() / "downloads" / name
 
 
 def fetch(name: str) -> Path:
     """The folder with the data set's files. SPECPRIV_MIRROR replaces the official address."""
-    base, files = OFFICIAL[name]
-    base = os.environ.get("SPECPRIV_MIRROR", base).rstrip("/")
+    address = (os.environ.get("SPECPRIV_MIRROR") or OFFICIAL[name].address).rstrip("/")
     folder = download_dir(name)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        for file in files:
-            if not (folder / file).exists():
-                _fetch_file(f"{base}/{file}", folder / file)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            for file, checksum in OFFICIAL[name].checksums.items():
+                target = folder / file.removesuffix(".gz")
+                if not (target.exists() or (folder / file).exists()):
+                    _retrieve(f"{address}/{file}", checksum, target)
     return folder
 
 
-def _fetch_file(url: str, target: Path) -> None:
-    partial = target.with_name(f"{target.name}.part")
+def _retrieve(url: str, checksum: str, target: Path) -> None:
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
-            size = int(response.headers.get("Content-Length", 0))
-            with progress(target.name, size or None, unit="B", unit_scale=True) as bar:
-                while block := response.read(1 << 16):
-                    bar.update(file.write(block))
-        if partial.stat().st_size < size:
-            raise OSError(f"the connection ended after {partial.stat().st_size} of {size} bytes")
-        if is_web_page(partial):
-            raise OSError("the server sent an HTML page instead of the file")
-        partial.replace(target)
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        partial.unlink(missing_ok=True)
+        pooch.retrieve(url, checksum, target.name, target.parent, downloader=_download)
+    except (EOFError, OSError, ValueError, zlib.error) as error:
         raise SpecprivError(
-            f"Could not download {url}: {error}. Try again, put the file in {target.parent}, or "
+            f"Could not download {url}: {error} Try again, put the file in {target.parent}, or "
             "pass a local copy as --data."
         ) from error
+
+
+def _download(url: str, scratch: str, _: object) -> None:
+    """A downloader as pooch takes them: it checks `scratch`, and then moves or deletes it."""
+    import pooch
+
+    if url.startswith("file:"):
+        shutil.copyfile(urllib.request.url2pathname(urllib.parse.urlsplit(url).path), scratch)
+    else:
+        with progress(url.rpartition("/")[2], 1, unit="B", unit_scale=True) as bar:
+            pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=60)(url, scratch, None)
+    if is_web_page(Path(scratch)):
+        raise ValueError("the server sent an HTML page instead of the file.")
+    if url.endswith(".gz"):
+        with gzip.open(scratch) as packed:
+            content = packed.read(_MAX_UNPACKED_BYTES)
+        Path(scratch).write_bytes(content)

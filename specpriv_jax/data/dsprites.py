@@ -16,7 +16,17 @@ FILE = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz"
 _ARRAYS = ("imgs", "latents_classes", "latents_values")
 
 
+def is_archive(path: Path) -> bool:
+    """Whether the file is dSprites, by its name or its arrays, and not some other npz."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(f"{name}.npy" in archive.namelist() for name in _ARRAYS)
+    except (OSError, zipfile.BadZipFile):
+        return path.name == FILE
+
+
 def read(path: Path) -> Source:
+    """The sprites, as uint8 arrays of 0 and 255, with their factors."""
     with reading(path), zipfile.ZipFile(path) as archive:
         missing = [name for name in _ARRAYS if f"{name}.npy" not in archive.namelist()]
         if missing:
@@ -47,9 +57,11 @@ def factor_labels(shape: Label, scale: np.ndarray, pose: np.ndarray) -> dict[str
 
 
 def _header(member: IO[bytes]) -> tuple[int, ...]:
-    first = np.lib.format.read_magic(member) == (1, 0)
-    reader = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-    shape, fortran_order, dtype = reader(member)
+    """The shape of the images in an npy file, which is left at their first pixel."""
+    if np.lib.format.read_magic(member) == (1, 0):
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(member)
+    else:
+        shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(member)
     if len(shape) != 3 or fortran_order or dtype.itemsize != 1:
         raise ValueError(f"imgs should be a stack of byte images, not {dtype} of shape {shape}")
     return shape

@@ -1,82 +1,94 @@
-"""A user's own photos: listed in a table, in a folder for each class, or without labels."""
+"""A user's own photos: listed in tables, in a folder for each class, or without labels."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from specpriv_jax.console import say
-from specpriv_jax.data import columns, layouts, matching, split_names, table
+from specpriv_jax.data import columns, layouts, listing, split_names
 from specpriv_jax.data.cells import folded
 from specpriv_jax.data.records import MAX_CLASSES, UNKNOWN, Annotations, Label, Source
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.data.table import NoFileColumnError
+from specpriv_jax.errors import SpecprivError, listed
 from specpriv_jax.settings.data import DataConfig
 
 CLASS_LABEL = "class"
-_NAMED = 20  # missing files are named up to this many
-
-
-def find_table(path: Path) -> Path | None:
-    if path.is_file():
-        return path if path.suffix.lower() in (".csv", ".tsv") else None
-    tables = (p for p in sorted(path.iterdir()) if p.name.lower() in ("labels.csv", "labels.tsv"))
-    return next(tables, None)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xls", ".xlsx")
 
 
 def read_folders(root: Path, files: Sequence[Path], config: DataConfig) -> Source:
     """Reads classes and splits from the files' folders. Classes are in ImageFolder's order."""
-    names = _names(root, files)
+    for setting in ("file_column", "identity_column", "label_columns", "number_columns"):
+        if getattr(config, setting):
+            raise SpecprivError(f"data.{setting} needs a table, and {root} has no labels.csv.")
+    names = [file.relative_to(root).as_posix() for file in files]
     layout = layouts.understand(names) if config.reader > 1 else layouts.literal(names)
-    kept = list(layout.places)
-    folders = [place.class_folder for place in layout.places.values()]
+    annotations, notes = _from_layout(layout, config), layout.notes
+    if tables := sorted(path.name for path in root.glob("[!._]*") if _is_table(path)):
+        notes.append(f"Not read: {listed(tables)}. To use a table, pass it as --data, in CSV.")
+    return _source(root, list(layout.places), annotations, notes)
+
+
+def read_tables(
+    root: Path, tables: Sequence[Path], files: Sequence[Path], config: DataConfig
+) -> Source:
+    """`files` are the images under `root`. A table can name only those under its own folder."""
+    try:
+        rows = listing.read(root, tables, files, config)
+    except NoFileColumnError:
+        is_named = Path(config.source) in tables or config.file_column
+        if is_named or any(table.stem.lower() != "metadata" for table in tables):
+            raise
+        return read_folders(root, files, config)  # that name is also used for other things
+    annotations, roles = columns.annotate(rows.columns, rows.origins, config)
+    notes = rows.notes + roles
+    if config.reader > 1:
+        annotations = _completed_by_folders(annotations, rows, notes, config)
+    return _source(root, rows.names, annotations, notes)
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in _TABLE_SUFFIXES
+
+
+def _source(root: Path, names: list[str], annotations: Annotations, notes: list[str]) -> Source:
+    return Source(len(names), lambda: (root / name for name in names), annotations, names, notes)
+
+
+def _from_layout(layout: layouts.Layout, config: DataConfig) -> Annotations:
+    parts, folders = zip(*layout.places.values(), strict=True)
     label = _class_label(folders, merge_spellings=config.reader > 1)
     if len(label.classes) > MAX_CLASSES:
         raise SpecprivError(
-            f"{root} has {len(label.classes)} class folders; the limit is {MAX_CLASSES}."
+            f"{config.source} has {len(label.classes)} class folders; the limit is {MAX_CLASSES}."
         )
     labels = {CLASS_LABEL: label} if len(label.classes) > 1 else {}
-    masks = split_names.held_out([place.part for place in layout.places.values()])
-    return Source(
-        len(kept),
-        lambda: (root / name for name in kept),
-        Annotations(labels, None, None, *masks),
-        kept,
-        layout.notes,
-    )
+    return Annotations(labels, None, None, *split_names.held_out(parts))
 
 
-def read_table(path: Path, files: Sequence[Path], config: DataConfig) -> Source:
-    """`files` are the images under the table's folder. No row can name any other."""
-    contents, names = table.read(path, config), _names(path.parent, files)
-    matches = matching.match(contents, names, config.reader)
-    missing = [
-        f"line {contents.lines[row]} of {path} names '{contents.files[row]}', which is not an "
-        "image there."
-        for row in matches.unmatched[:_NAMED]
-    ]
-    if not matches.rows:
-        raise SpecprivError(
-            f"No listed image was found: {missing[0]} If {contents.file_heading} is not the "
-            "column of files, set data.file_column."
+def _completed_by_folders(
+    annotations: Annotations, rows: listing.Listing, notes: list[str], config: DataConfig
+) -> Annotations:
+    """Takes splits and classes from the folders where the table has none, and adds to `notes`."""
+    try:
+        layout = layouts.understand(rows.names)
+        folders = _from_layout(layout, config)
+    except SpecprivError:  # with a table, folders need not mean anything
+        return annotations
+    if len(layout.places) < len(rows.names):
+        return annotations
+    if columns.split_heading(rows.columns, config) is None and folders.official_test is not None:
+        test, validation = folders.official_test, folders.official_validation
+        annotations = dataclasses.replace(
+            annotations, official_test=test, official_validation=validation
         )
-    for message in missing:
-        say(f"Skipped: {message}")
-    annotations, roles = columns.annotate(contents, list(matches.rows.values()), config)
-    notes = [f"Layout: {path.name}, whose column {contents.file_heading} names the photos."]
-    notes += contents.notes + roles
-    if missing:
-        notes.append(f"Left out {len(matches.unmatched):,} row(s) whose photos are missing.")
-    if unlisted := len(files) - len(matches.rows):
-        notes.append(f"Left out {unlisted:,} photo(s) that {path.name} does not list.")
-    kept = [names[place] for place in matches.rows]
-    return Source(
-        len(kept), lambda: (path.parent / name for name in kept), annotations, kept, notes
-    )
-
-
-def _names(root: Path, files: Sequence[Path]) -> list[str]:
-    return [file.relative_to(root).as_posix() for file in files]
+        notes.append("The splits are those of the photos' folders.")
+    if folders.labels and not annotations.labels and CLASS_LABEL not in annotations.numbers:
+        annotations = dataclasses.replace(annotations, labels=folders.labels)
+        notes.append("The classes are the photos' folders.")
+    return annotations
 
 
 def _class_label(folders: Sequence[str | None], merge_spellings: bool) -> Label:
@@ -84,7 +96,7 @@ def _class_label(folders: Sequence[str | None], merge_spellings: bool) -> Label:
     usual: dict[str, str] = {}
     spelling = {}
     for name, _ in collections.Counter(filter(None, folders)).most_common():
-        spelling[name] = usual.setdefault(folded(name).strip() if merge_spellings else name, name)
+        spelling[name] = usual.setdefault(folded(name) if merge_spellings else name, name)
     index = {name: number for number, name in enumerate(sorted(usual.values()))}
     values = [index[spelling[name]] if name else UNKNOWN for name in folders]
     return Label(np.array(values, np.int32), tuple(index))

@@ -10,6 +10,7 @@ from specpriv_jax.errors import SpecprivError
 
 
 def is_web_page(path: Path) -> bool:
+    """Whether the file starts as HTML or XML does."""
     with path.open("rb") as file:
         return file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml"))
 

@@ -1,11 +1,10 @@
 """Tells a column of measurements, such as ages, from a column of numbered classes."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
 
-from specpriv_jax.data.cells import heading_key
+from specpriv_jax.data.cells import heading_key, words_of
 from specpriv_jax.data.records import MAX_CLASSES
 from specpriv_jax.errors import unknown
 from specpriv_jax.settings.data import DataConfig
@@ -53,7 +52,7 @@ def is_measurement(heading: str, values: np.ndarray) -> bool:
     distinct = np.unique(known)
     if len(distinct) <= FEW:
         return False
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
+    words = set(words_of(heading))
     if words & _MEASUREMENT_WORDS or (distinct % 1).any():
         return True
     if words & _CLASS_WORDS:

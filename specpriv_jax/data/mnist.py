@@ -28,6 +28,7 @@ def locate(folder: Path) -> list[Path]:
 
 
 def read(folder: Path) -> Source:
+    """The training digits, and then the test digits."""
     arrays = [read_idx(path) for path in locate(folder)]
     for images, digits in (arrays[:2], arrays[2:]):
         if images.ndim != 3 or digits.shape != images.shape[:1]:
@@ -44,6 +45,7 @@ def read(folder: Path) -> Source:
 
 
 def read_idx(path: Path) -> np.ndarray:
+    """The uint8 array in one file."""
     with reading(path):
         content = path.read_bytes()
         if content[:2] == b"\x1f\x8b":

@@ -1,25 +1,22 @@
-"""Recognises what `data.source` names, and returns it decoded."""
+"""The way to a run's data: decoded and cached, or streamed from its source."""
 
 import dataclasses
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-from specpriv_jax.client.finding import images_under
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.console import say
-from specpriv_jax.data import cache, celeba, decoding, download, dsprites, mnist, sprites, tfds
-from specpriv_jax.data import folder as photos
+from specpriv_jax.data import cache, decoding
+from specpriv_jax.data.recognition import NAMES, is_present, recognise
 from specpriv_jax.data.records import Dataset, Source, Transform
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import cache_dir, digest, stamp, writing
 from specpriv_jax.settings.data import DataConfig
 
-OWN_FOLDER = "<folder>"  # the `folder` preset's source, until --data names one
-NAMES = ("sprites", "mnist", "dsprites", "celeba", OWN_FOLDER)
 _SPLIT_SETTINGS = {
     "split",
     "split_seed",
@@ -49,7 +46,7 @@ def named_by_user(source: str | Path) -> str:
 
 def decode(config: DataConfig) -> Path:
     """The cache folder that holds the source as it is now. It is decoded unless it is there."""
-    files, read = _recognise(config)
+    files, read = recognise(config)
     settings = dataclasses.asdict(config)
     key = {
         "version": cache.VERSION,
@@ -73,7 +70,7 @@ def locate(config: DataConfig, cached: str) -> Path:
     """Like `decode`, but a source that is gone gives the cache folder named `cached`."""
     # Reader 1 numbered a TFDS set's labels in an order that cannot be found again.
     is_unrepeatable = config.reader == 1 and config.source.startswith("tfds:")
-    if decoded_dir(cached).is_dir() and (is_unrepeatable or not _is_present(config.source)):
+    if decoded_dir(cached).is_dir() and (is_unrepeatable or not is_present(config.source)):
         return decoded_dir(cached)
     return decode(config)
 
@@ -109,7 +106,7 @@ def originals(
 
 def open_source(config: DataConfig) -> Source:
     """The source's annotations, and a way to its images, without decoding any."""
-    return _recognise(config)[1]()
+    return recognise(config).read()
 
 
 def decoded_dir(key: str) -> Path:
@@ -123,58 +120,3 @@ def _is_whole(folder: Path) -> bool:
     except SpecprivError:
         return False
     return True
-
-
-def _is_present(source: str) -> bool:
-    """Whether the source can be read without a download. An unmounted drive is an empty folder."""
-    if source == "sprites":
-        return True
-    if source.startswith("tfds:"):
-        return tfds.find_prepared(source.removeprefix("tfds:")) is not None
-    path = download.download_dir(source) if source in NAMES else Path(source)
-    return path.is_file() or any(path.glob("[!.]*"))
-
-
-def _recognise(config: DataConfig) -> tuple[list[Path], Callable[[], Source]]:
-    """The files whose change invalidates the cache, and the reader."""
-    source = config.source
-    if source == OWN_FOLDER:
-        raise SpecprivError("Name your folder of images with --data.")
-    if source == "sprites":
-        return [], lambda: sprites.read(config.size, config.max_images or sprites.COUNT)
-    if source.startswith("tfds:"):
-        folder = tfds.locate(source.removeprefix("tfds:"))
-        return sorted(folder.iterdir()), lambda: tfds.read(folder)
-    if source == "celeba":
-        path = download.download_dir(source)
-        if not celeba.locate(path):
-            raise SpecprivError(celeba.instructions(path))
-    else:
-        path = download.fetch(source) if source in download.OFFICIAL else Path(source)
-    if not path.exists():
-        raise SpecprivError(f"The data source {path} does not exist.")
-    if path.is_file() and path.suffix.lower() == ".npz":
-        return [path], lambda: dsprites.read(path)
-    folder = path if path.is_dir() else path.parent
-    for root in (folder, folder.parent) if folder.name == "img_align_celeba" else (folder,):
-        if celeba.find_table(root, celeba.ATTRIBUTES):
-            return celeba.locate(root), lambda: celeba.read(root)  # noqa: B023
-    if table := photos.find_table(path):
-        files = images_under(folder)
-        return [table, *files], lambda: photos.read_table(table, files, config)
-    if celeba.locate(folder):
-        return [], lambda: celeba.read(folder)  # which says what is lacking
-    if any(file.exists() for file in mnist.locate(folder)):
-        return mnist.locate(folder), lambda: mnist.read(folder)
-    archives = sorted(path.glob("*.npz"))
-    if len(archives) == 1:
-        return archives, lambda: dsprites.read(archives[0])
-    if archives:
-        names = ", ".join(archive.name for archive in archives)
-        raise SpecprivError(f"{path} holds several archives ({names}); pass one of them as --data.")
-    if files := images_under(path):
-        return files, lambda: photos.read_folders(path, files, config)
-    raise SpecprivError(
-        f"{path} is not a known kind of data. Expected a folder of images, MNIST's IDX files, a "
-        f"dSprites .npz, or CelebA's images with {celeba.ATTRIBUTES}.txt."
-    )

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from specpriv_jax.data.cells import words_of
+
 TRAIN, VALIDATION, TEST, UNLABELLED = range(4)
 _PLAIN = {
     **dict.fromkeys(("train", "training"), TRAIN),
@@ -27,10 +29,13 @@ def plain_split(name: str) -> int | None:
 
 def split_within(name: str) -> int | None:
     """The part that one word of a name such as `seg_train`, `TestSet` or `val2017` means."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    stems = (re.sub(r"(dataset|set|data|images|imgs)$", "", word) for word in words)
-    parts = {_WORDS[stem] for stem in stems if stem in _WORDS}
+    parts = {_WORDS[stem] for stem in _stems(name) if stem in _WORDS}
     return parts.pop() if len(parts) == 1 else None
+
+
+def rest_of(name: str) -> tuple[str, ...]:
+    """The words of a name besides its part's: equal for `seg_train` and `seg_test`."""
+    return tuple(stem for stem in _stems(name) if stem and stem not in _WORDS)
 
 
 def held_out(parts: Sequence[int | None]) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -39,3 +44,7 @@ def held_out(parts: Sequence[int | None]) -> tuple[np.ndarray | None, np.ndarray
     if test.any():
         return test, validation if validation.any() else None
     return validation if validation.any() else None, None
+
+
+def _stems(name: str) -> list[str]:
+    return [re.sub(r"(dataset|set|data|images|imgs)$", "", word) for word in words_of(name)]

@@ -13,6 +13,7 @@ _LEVELS = (len(_SHAPES), 6, 40, 32, 32)  # shape, scale, orientation, x, y
 
 
 def read(size: int, count: int = COUNT) -> Source:
+    """`count` sprites of `size` pixels, the same every time."""
     factors = np.random.default_rng(0).integers(0, _LEVELS, (count, len(_LEVELS)))
     shape = Label(factors[:, 0].astype(np.int32), _SHAPES)
     labels = factor_labels(shape, factors[:, 1], factors[:, 2:] / _LEVELS[2:])

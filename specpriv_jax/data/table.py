@@ -28,6 +28,10 @@ _DELIMITERS = ",;\t|"
 _USUAL = DataConfig(reader=NEWEST_READER)
 
 
+class NoFileColumnError(SpecprivError):
+    """The file has no header that names a column of files."""
+
+
 class Table(NamedTuple):
     """Cells as text, without the spaces around them.
 
@@ -89,13 +93,16 @@ def _text(path: Path, config: DataConfig) -> tuple[str, list[str]]:
             return path.read_bytes().decode(config.encoding), []
         except (LookupError, ValueError) as error:
             raise SpecprivError(f"{path} cannot be read with data.encoding: {error}") from error
-    encodings = ["utf_8", "utf_16", "cp1252"]  # the first that fits is used
-    threshold = 1 if config.reader == 1 else math.inf
-    matches = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=threshold)
-    fitting = (
-        match for name in encodings for match in matches if name in match.could_be_from_charset
+    encodings, is_first = ["utf_8", "utf_16", "cp1252"], config.reader == 1
+    matches = charset_normalizer.from_path(
+        path,
+        cp_isolation=encodings,
+        threshold=1 if is_first else math.inf,  # however odd the text looks
+        preemptive_behaviour=is_first,
     )
-    match = matches.best() if config.reader == 1 else next(fitting, None)
+    fitting = {name: match for match in matches for name in match.could_be_from_charset}
+    in_order = (fitting[name] for name in encodings if name in fitting)
+    match = matches.best() if is_first else next(in_order, None)
     advice = "save it as CSV in UTF-8, or name its encoding in data.encoding, such as cp1251"
     if match is None:
         raise SpecprivError(f"{path} is not text in UTF-8: {advice}.")
@@ -132,7 +139,7 @@ def _find_header(path: Path, lines: list[str], config: DataConfig) -> _Header:
     if headers:
         return max(headers, key=merit)
     named = f"'{config.file_column}'" if config.file_column else ", ".join(FILE_COLUMNS)
-    raise SpecprivError(
+    raise NoFileColumnError(
         f"{path} needs a header row with a column named {named}, or another that "
         "data.file_column names. It must be CSV text such as UTF-8, not a workbook."
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from specpriv_jax.data.dsprites import factor_labels
 from specpriv_jax.data.records import Annotations, Label, Source
+from specpriv_jax.data.split_names import TEST, VALIDATION, split_within
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import read_json
 from specpriv_jax.settings.parse import flatten
@@ -51,10 +52,16 @@ def locate(name: str) -> Path:
     return Path(builder.data_dir)
 
 
-def read(folder: Path) -> Source:
+def read(folder: Path, reader: int) -> Source:
+    """Every split of a prepared set, `train` first. `reader` is `data.reader`."""
+    if importlib.util.find_spec("array_record") is None:
+        raise SpecprivError("TFDS sets are read with the array_record package, which needs Linux.")
     import tensorflow_datasets as tfds
 
-    builder = tfds.builder_from_directory(folder)
+    try:
+        builder = tfds.builder_from_directory(folder)
+    except Exception as error:  # JSON's, protobuf's and TFDS's errors share no other base
+        raise SpecprivError(f"{folder} is truncated or damaged: {error}") from error
     if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
         raise SpecprivError(f"{folder} must be prepared with file_format='array_record'.")
     features = _leaves(builder.info.features, tfds.features.FeaturesDict)
@@ -77,20 +84,31 @@ def read(folder: Path) -> Source:
         for name in scalars:
             columns[name].append(record[name])
     sizes = [builder.info.splits[split].num_examples for split in splits]
-    test = np.repeat([split != "train" for split in splits], sizes)
+    test = np.repeat([_is_held_out(split, reader) for split in splits], sizes)
     arrays = {name: np.array(column) for name, column in columns.items()}
     is_dsprites = all(f"label_{factor}" in arrays for factor in _SPRITE_FACTORS)
-    annotations = (
-        _dsprites(arrays)
-        if is_dsprites
-        else Annotations(
+    if is_dsprites:
+        annotations = _dsprites(arrays)
+    else:
+        annotations = Annotations(
             _labels(arrays, features),
             identities=arrays.get("identity.Identity_No"),
             official_test=test if 0 < test.sum() < len(test) else None,
         )
-    )
     scale = np.uint8(255 if is_dsprites else 1)  # its pixels are 0 or 1
-    return Source(len(test), lambda: (r[picture] * scale for r in records()), annotations)
+    notes = [f"Layout: the TFDS splits {', '.join(splits)}."]
+    return Source(
+        len(test),
+        lambda: (record[picture] * scale for record in records()),
+        annotations,
+        None,
+        notes,
+    )
+
+
+def _is_held_out(split: str, reader: int) -> bool:
+    """Splits such as `extra` and `unlabelled` are more training data."""
+    return split != "train" if reader == 1 else split_within(split) in (VALIDATION, TEST)
 
 
 def _data_dir() -> Path:
@@ -102,14 +120,18 @@ def _version_numbers(folder: Path) -> list[int]:
 
 
 def _leaves(features: Any, container: type, prefix: str = "") -> dict[str, Any]:
+    """The features by their dotted names, sorted: TFDS's own order varies between processes."""
     leaves: dict[str, Any] = {}
-    for name, kind in features.items():
-        nested = isinstance(kind, container)
-        leaves |= _leaves(kind, container, f"{prefix}{name}.") if nested else {prefix + name: kind}
+    for name, kind in sorted(features.items()):
+        if isinstance(kind, container):
+            leaves |= _leaves(kind, container, f"{prefix}{name}.")
+        else:
+            leaves[prefix + name] = kind
     return leaves
 
 
 def _labels(arrays: Mapping[str, np.ndarray], features: Mapping[str, Any]) -> dict[str, Label]:
+    """The boolean features and the class labels."""
     labels = {}
     for name, values in arrays.items():
         classes = ("no", "yes") if values.dtype == bool else getattr(features[name], "names", None)

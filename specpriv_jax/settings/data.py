@@ -1,11 +1,11 @@
 """Which images to read, and how to split them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed, Share
 
-NEWEST_READER = 2
+NEWEST_READER: Final = 2
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import itertools
 import struct
@@ -7,10 +8,15 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from specpriv_jax import SpecprivError
-from specpriv_jax.client.preprocess import Preprocessing, open_image
+from specpriv_jax.client.preprocess import Preprocessing
+
+FIRST, NEWEST = Preprocessing(28, 3), Preprocessing(28, 3, version=2)
+open_image = NEWEST.open
+QUARTERS = np.uint8([[[220, 40, 40], [40, 60, 220]], [[40, 200, 60], [230, 220, 40]]])
+RAMP = np.linspace(0, 1, 28 * 28).reshape(28, 28)
 
 
 def saved(image, kind="PNG", **options):
@@ -87,6 +93,96 @@ def test_bad_files_are_named():
     for content, message in cases.items():
         with pytest.raises(SpecprivError, match=f"photo {message}"):
             open_image(io.BytesIO(content), "photo")
+
+
+def quarters(side):
+    return Image.fromarray(QUARTERS.repeat(side // 2, 0).repeat(side // 2, 1))
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_phone_formats_are_read_upright(kind):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    file = saved(quarters(64).rotate(90), kind, exif=exif.tobytes(), quality=90)
+    assert difference(NEWEST(open_image(file, "photo")), NEWEST(quarters(64))) < 8
+    with pytest.raises(SpecprivError, match="not an image"):
+        FIRST.open(file, "photo")
+
+
+def test_heic_without_its_package_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(SpecprivError, match="pip install pillow-heif"):
+        open_image(io.BytesIO(b"\0\0\0\x18ftypheic"), "IMG_1.HEIC")
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_a_colour_profile_is_followed_once_and_not_by_version_1(tmp_path, mode):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    stored = quarters(28).convert(mode, palette=Image.Palette.ADAPTIVE)
+    path, plain = tmp_path / "photo.png", np.asarray(quarters(28))
+    stored.save(path, icc_profile=swapped)
+    for photo in (path, Image.open(path), open_image(path, "photo")):
+        assert difference(NEWEST(photo), plain[..., ::-1]) < 1
+    np.testing.assert_array_equal(FIRST(path), plain)
+    stored.save(path, icc_profile=b"damaged")
+    np.testing.assert_array_equal(NEWEST(path), plain)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "is_clear"),
+    [("u2", 65535, True), ("f4", 1, True), ("u2", 4095, False), ("u2", 255, False),
+     ("f4", 255, False), ("i4", 2**31 - 1, False)],
+)  # fmt: skip
+def test_deep_images_are_scaled_or_refused(tmp_path, dtype, white, is_clear):
+    path, expected = tmp_path / "scan.tif", 255 * RAMP[..., None]
+    Image.fromarray((RAMP * white).astype(dtype)).save(path)
+    assert difference(dataclasses.replace(NEWEST, white_level=white)(path), expected) < 1
+    if is_clear:
+        assert difference(NEWEST(path), expected) < 1
+    else:
+        with pytest.raises(SpecprivError, match=r"scan\.tif has values from 0 .*white_level"):
+            NEWEST(path)
+
+
+def test_twelve_bit_colour_is_not_read_as_black():
+    def chunk(content):
+        length, check = struct.pack(">I", len(content) - 4), struct.pack(">I", zlib.crc32(content))
+        return length + content + check
+
+    header = b"IHDR" + struct.pack(">2I5B", 1, 1, 16, 2, 0, 0, 0)
+    pixel = b"IDAT" + zlib.compress(struct.pack(">B3H", 0, 4095, 0, 0))
+    file = io.BytesIO(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixel, b"IEND"))))
+    with pytest.raises(SpecprivError, match="white_level"):
+        open_image(file, "photo")
+    assert (
+        dataclasses.replace(NEWEST, white_level=4095).open(file, "photo").getpixel((0, 0))[0] > 235
+    )
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_an_opened_image_is_turned_like_its_file(tmp_path, kind):
+    (tmp_path / "photo").write_bytes(tagged(kind, 6))
+    with Image.open(tmp_path / "photo") as opened:
+        for photo in (opened, opened, ImageOps.exif_transpose(opened)):
+            np.testing.assert_array_equal(NEWEST(photo), NEWEST(tmp_path / "photo"))
+
+
+def test_a_large_jpeg_is_decoded_no_smaller_than_its_crop_needs(tmp_path):
+    path = tmp_path / "photo.jpg"
+    quarters(2200).save(path)
+    assert [open_image(path, "photo", side).width for side in (28, 224, 1000)] == [275, 550, 2200]
+    assert FIRST.open(path, "photo", 28).width == 2200
+    close = Preprocessing(128, 3, crop=0.1, version=2)
+    np.testing.assert_array_equal(close(path), close(Image.open(path)))
+    assert 0 < difference(NEWEST(path), NEWEST(Image.open(path))) < 1
 
 
 def test_client_and_help_do_not_import_jax():

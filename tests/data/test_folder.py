@@ -4,7 +4,7 @@ from hypothesis import given, strategies
 from PIL import Image
 
 from specpriv_jax import SpecprivError
-from specpriv_jax.data import cache, cells, sources, splits
+from specpriv_jax.data import cache, cells, overview, sources, splits
 from specpriv_jax.settings.data import DataConfig
 
 TABLE = "file,Smiling,pet\na.png,1,cat\nb.png,0,\nc.png,,dog\n"
@@ -16,8 +16,8 @@ def save(folder, *names):
         Image.new("L", (30 + shade, 40), shade).save(folder / name, "PNG")
 
 
-def load(folder):
-    return cache.read(sources.decode(DataConfig(source=str(folder), size=28)))
+def load(folder, reader=2, **settings):
+    return cache.read(sources.decode(DataConfig(str(folder), 28, reader=reader, **settings)))
 
 
 def labels_of(dataset):
@@ -39,10 +39,11 @@ def labels_of(dataset):
         b",path,Smiling,pet\n0,.\\photos\\a.png,1.0,cat\n1,./b.png,-1.0\n2,c.png,,dog\n3,c,,Dog",
     ],
 )
-def test_tables_are_read_as_people_save_them(tmp_path, content):
+@pytest.mark.parametrize("reader", [1, 2])
+def test_tables_are_read_as_people_save_them(tmp_path, content, reader):
     save(tmp_path, "photos/a.png", "photos/b.png", "photos/c.png")
     (tmp_path / "Labels.csv").write_bytes(content)
-    assert labels_of(load(tmp_path)) == {
+    assert labels_of(load(tmp_path, reader)) == {
         "smiling": ["yes", "no", None],
         "pet": ["cat", None, "dog"],
     }
@@ -62,7 +63,7 @@ def test_numbers_keep_their_order_and_empty_cells_are_unknown(numbers, style):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name,pet\na.png,cat", "column named path, file"),
+        ("Bild,pet\na.png,cat", "column named path, file.*data.file_column"),
         ("file,pet\n", "no rows"),
         ("file,pet,Pet\na.png,cat,dog", "two columns named 'pet'"),
         ("file,pet\na.png,cat,dog", "line 2, has 3 cells"),
@@ -109,3 +110,84 @@ def test_a_split_column_is_kept_and_no_person_crosses_it(tmp_path):
     found = splits.split(load(tmp_path), DataConfig(holdout_fraction=0))
     for rows, expected in zip(found, ([8, 9, 10, 11], [3, 4, 5], [], [0, 1, 2]), strict=True):
         np.testing.assert_array_equal(rows, expected)
+
+
+def with_table(folder, header, rows, encoding="utf-8"):
+    names = [f"{index:03}.png" for index in range(len(rows))]
+    save(folder, *names)
+    lines = [f"file;{header}", *map(";".join, zip(names, rows, strict=True))]
+    (folder / "labels.csv").write_text("\n".join(lines), encoding)
+    return folder
+
+
+def test_another_encoding_gets_a_note_and_a_setting(tmp_path):
+    with_table(tmp_path, "pet", ["кошка", "щенок"], "cp1251")
+    assert any("not UTF-8, and was read as Windows-1252" in note for note in load(tmp_path).notes)
+    named = load(tmp_path, encoding="cp1251")
+    assert labels_of(named) == {"pet": ["кошка", "щенок"]} and "UTF-8" not in str(named.notes)
+    for wrong in ("utf-8", "klingon"):
+        with pytest.raises(SpecprivError, match=r"data\.encoding"):
+            load(tmp_path, encoding=wrong)
+
+
+def test_people_are_found_by_heading_or_setting(tmp_path):
+    people = ["P1", "p1", "NA", "NA", "unknown", "-1", "-1", "P2"]
+    with_table(tmp_path, "PatientID;lesion_id", [f"{p};L{n // 2}" for n, p in enumerate(people)])
+    assert load(tmp_path).groups.tolist() == [0, 0, 2, 3, 4, 5, 6, 7]
+    assert load(tmp_path, identity_column="Lesion ID").groups.tolist() == [0, 0, 2, 2, 4, 4, 6, 6]
+    assert "set data.identity_column" in str(load(tmp_path, label_columns=("patientid",)).notes)
+    with pytest.raises(SpecprivError, match="Did you mean 'lesion_id'"):
+        load(tmp_path, identity_column="lesion")
+
+
+def test_each_column_is_given_a_role_and_the_user_is_told(tmp_path):
+    rows = [f"{n % 2};{n % 25};{n % 40 + 18};{n},5;1,{n:03};text {n};{n}" for n in range(60)]
+    dataset = load(with_table(tmp_path, "ill;breed;age;mass;price;remark;row", rows))
+    assert dataset.annotations.numbers["mass"].tolist() == [n + 0.5 for n in range(60)]
+    assert overview.describe(dataset, "ill") == [
+        "Layout: labels.csv, whose column file names photos.",
+        "No identity column.",
+        "Classes of ill: no (30), yes (30).",
+        "Other labels: breed.",
+        "Measurements: age, mass.",
+        "Left out the column price: it has 60 different values, and the comma in '1,000' could "
+        "mark thousands or decimals.",
+        "Left out the column remark: it has 60 different values, and 'text 0' is not a number.",
+        "Left out the column row: it has 60 different values.",
+    ]
+    assert "bands" in str(overview.describe(dataset, "breed"))
+    overview.require_label(dataset, "breed")
+    for name in ("Age", "remark"):
+        with pytest.raises(SpecprivError, match=r"bands.*data\.label_columns"):
+            overview.require_label(dataset, name)
+    assert len(load(tmp_path, label_columns=("age",)).labels["age"].classes) == 40
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (["1.250", "2e1", "NA", "\N{MINUS SIGN}3"], [1.25, 20, np.nan, -3]),
+        (["1,25", "1,250", "1.000,5"], [1.25, 1.25, 1000.5]),
+        (["1,250", "1,250.5", ""], [1250, 1250.5, np.nan]),
+    ],
+)
+def test_numbers_in_either_notation(column, expected):
+    np.testing.assert_array_equal(cells.numbers_of(column), expected)
+
+
+def test_a_table_in_each_split_folder_under_a_wrapper(tmp_path):
+    save(tmp_path, "hub/train/a.png", "hub/train/b.png", "hub/test/a.png")
+    (tmp_path / "hub/train/metadata.csv").write_text("file_name,pet\na.png,cat\nb.png,dog")
+    (tmp_path / "hub/test/metadata.csv").write_text("Pet,file_name,ill\ndog,a.png,1")
+    dataset = load(tmp_path)
+    assert dataset.names == ["hub/test/a.png", "hub/train/a.png", "hub/train/b.png"]
+    assert labels_of(dataset) == {"pet": ["dog", "cat", "dog"], "ill": ["yes", None, None]}
+    assert dataset.annotations.official_test.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("text", ["camera,lens\nA,B", "file,patient_id\n1.png,7\n2.png,8"])
+def test_class_folders_count_where_metadata_has_no_labels(tmp_path, text):
+    save(tmp_path, "cat/1.png", "dog/2.png")
+    (tmp_path / "metadata.csv").write_text(text)
+    np.savez(tmp_path / "features.npz", features=np.zeros(2))
+    assert labels_of(load(tmp_path)) == {"class": ["cat", "dog"]}

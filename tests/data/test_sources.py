@@ -1,9 +1,11 @@
 import functools
 import gzip
+import hashlib
 import http.server
 import io
 import shutil
 import struct
+import sys
 import threading
 import tracemalloc
 import zipfile
@@ -13,7 +15,7 @@ import pytest
 from PIL import Image
 
 from specpriv_jax import SpecprivError
-from specpriv_jax.data import arrays, cache, celeba, dsprites, mnist, sources, sprites
+from specpriv_jax.data import arrays, cache, celeba, download, dsprites, mnist, sources, sprites
 from specpriv_jax.settings.data import DataConfig
 
 DIGITS = np.random.default_rng(0).integers(0, 256, (30, 28, 28), np.uint8)
@@ -21,7 +23,9 @@ PAGE = b"<!DOCTYPE html><html>Quota exceeded</html>"
 
 
 def load(source, **settings):
-    return cache.read(sources.decode(DataConfig(str(source), **{"size": 28, **settings})))
+    return cache.read(
+        sources.decode(DataConfig(str(source), **{"size": 28, "reader": 2, **settings}))
+    )
 
 
 def write_mnist(folder, zipped=True):
@@ -164,22 +168,59 @@ def mirror(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_downloads_happen_once(mirror):
+def make_official(monkeypatch, name, folder):
+    checksums = {}
+    for path in folder.iterdir():
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        checksums[path.name] = hashlib.sha256(content).hexdigest()
+    monkeypatch.setitem(download.OFFICIAL, name, download.Official("", checksums))
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_downloads_are_checked_and_happen_once(mirror, monkeypatch, local):
+    if local:
+        monkeypatch.setenv("SPECPRIV_MIRROR", mirror.as_uri())
     write_mnist(mirror)
+    with pytest.raises(SpecprivError, match="does not match the known hash"):
+        load("mnist")
+    assert not list(download.download_dir("mnist").glob("[!.]*"))
+    make_official(monkeypatch, "mnist", mirror)
     fingerprint = load("mnist").fingerprint
     assert fingerprint == load(mirror).fingerprint
     shutil.rmtree(mirror)
     assert load("mnist").fingerprint == fingerprint
 
 
-def test_a_failed_download_can_be_retried(mirror):
+def test_a_failed_download_can_be_retried(mirror, monkeypatch):
     with pytest.raises(SpecprivError, match="404"):
         load("dsprites")
     (mirror / dsprites.FILE).write_bytes(PAGE)
     with pytest.raises(SpecprivError, match="HTML page"):
         load("dsprites")
     write_dsprites(mirror / dsprites.FILE)
+    make_official(monkeypatch, "dsprites", mirror)
     assert len(load("dsprites").images) == 32
+
+
+def test_known_data_is_found_from_inner_and_outer_folders(tmp_path):
+    for folder in ("a/archive", "b/MNIST/raw", "c"):
+        (tmp_path / folder).mkdir(parents=True)
+    write_celeba(tmp_path / "a/archive", kaggle=True)
+    for path in ("a", "a/archive/img_align_celeba", "a/archive/img_align_celeba/img_align_celeba"):
+        assert list(load(tmp_path / path).labels) == ["Male", "Bald"]
+    write_mnist(tmp_path / "b/MNIST/raw")
+    assert list(load(tmp_path / "b").labels) == ["digit"]
+    write_dsprites(tmp_path / "c/d.npz")
+    np.savez(tmp_path / "c/features.npz", features=np.zeros(3))
+    Image.new("L", (9, 9)).save(tmp_path / "c/preview.gif")
+    assert len(load(tmp_path / "c").images) == 32
+
+
+def test_an_edited_face_in_an_unpacked_celeba_is_noticed(tmp_path):
+    write_celeba(tmp_path, kaggle=True)
+    before = load(tmp_path).fingerprint
+    Image.new("RGB", (89, 109), "red").save(next(tmp_path.rglob("000001.jpg")))
+    assert load(tmp_path).fingerprint != before
 
 
 def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
@@ -189,6 +230,7 @@ def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
 
     class Specks(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
+        BUILDER_CONFIGS = (tfds.core.BuilderConfig(name="usual"),)
         pkg_dir_path = tmp_path
 
         def _info(self):
@@ -202,7 +244,7 @@ def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
             )
 
         def _split_generators(self, _):
-            rows = {"train": range(20), "test": range(20, 30)}
+            rows = {"train": range(15), "extra": range(15, 20), "test": range(20, 30)}
             return {name: self._generate_examples(part) for name, part in rows.items()}
 
         def _generate_examples(self, rows):
@@ -216,11 +258,15 @@ def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
     )
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     dataset = load("tfds:specks")
+    assert list(dataset.labels) == ["odd", "label"]  # sorted, by the features' full names
     order = dataset.labels["label"].values
     assert sorted(order) == list(range(30))
     np.testing.assert_array_equal(dataset.images[..., 0], DIGITS[order])
     np.testing.assert_array_equal(dataset.labels["odd"].values, order % 2)
     np.testing.assert_array_equal(dataset.annotations.official_test, order >= 20)
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    with pytest.raises(SpecprivError, match="needs Linux"):
+        load("tfds:specks", size=32)
 
 
 def test_sprites_are_where_their_factors_say():
@@ -240,3 +286,22 @@ def test_arrays_take_words_and_unknowns():
         arrays.read({"images": DIGITS[:3] * 1.0, "labels": labels})
     with pytest.raises(SpecprivError, match="there are 4 images"):
         arrays.read({"images": DIGITS[:4], "labels": labels})
+
+
+def test_arrays_tell_measurements_from_numbered_classes():
+    rows = np.arange(2000)
+    given = {"y": rows % 100, "age": rows % 100, "mass": [None, *rows[1:] / 7], "few": rows % 3 / 2}
+    data = {"images": np.zeros((2000, 1, 1), np.uint8), "labels": given}
+    found = arrays.read(data).annotations
+    assert (list(found.labels), list(found.numbers)) == (["y", "few"], ["age", "mass"])
+    np.testing.assert_array_equal(found.numbers["mass"][:3], [np.nan, 1 / 7, 2 / 7])
+    declared = DataConfig(reader=2, label_columns=("Age",), number_columns=("y",))
+    assert list(arrays.read(data, declared).annotations.numbers) == ["y", "mass"]
+    del given["mass"]
+    assert list(arrays.read(data, DataConfig(reader=1)).annotations.labels) == ["y", "age", "few"]
+
+
+def test_unknown_people_in_arrays_are_not_one_person():
+    data = {"images": DIGITS[:6], "labels": {}, "identities": ["a", None, "a", None, np.nan, -1]}
+    people = arrays.read(data).annotations.identities
+    assert len(set(people)) == 5 and people[0] == people[2]

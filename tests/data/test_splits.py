@@ -35,3 +35,21 @@ def test_equal_pictures_link_people(tmp_path):
     groups = cache.read(tmp_path / "data").groups
     assert len(set(groups[:4])) == 1
     assert groups[4] != groups[0]
+
+
+@given(st.lists(st.integers(3, 40), min_size=2, max_size=6), st.integers(0, 99), st.integers(1, 3))
+def test_small_classes_reach_every_split(people_by_class, seed, photos_each):
+    values = np.repeat(range(len(people_by_class)), people_by_class).repeat(photos_each)
+    people = np.arange(len(values)) // photos_each
+    dataset = dataset_of({"other": people % 2, "task": values}, people)
+    parts = split(dataset, DataConfig(split_seed=seed, reader=2), ["task"])
+    assert sorted(np.concatenate(parts)) == list(range(len(values)))
+    for rows in (parts.train, parts.validation, parts.test):
+        assert set(values[rows]) == set(values)
+    assert sum(len(set(people[rows])) for rows in parts) == len(set(people))
+    assert abs(len(parts.test) - 0.2 * len(values)) <= photos_each * len(people_by_class)
+
+
+def test_large_classes_are_split_as_by_the_first_reader():
+    dataset = dataset_of({"a": np.arange(400) % 2}, np.arange(400))
+    np.testing.assert_equal(split(dataset, DataConfig(reader=2)), split(dataset, DataConfig()))

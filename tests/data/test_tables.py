@@ -1,0 +1,82 @@
+import csv
+import io
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specpriv_jax import SpecprivError
+from specpriv_jax.data import folder, matching, table
+from specpriv_jax.settings.data import DataConfig
+
+WORDS = ["maçã", "pêra", "tabby, grey", 'the "big" one', "a;b", "photo", "犬", "Ã©"]
+HEADINGS = ["file", "File Name", "image_path", "filepath", "IMG", "id", "Image Index"]
+PATHS = ["{}.jpg", "{}", "photos/{}.JPG", ".\\photos\\{}.jpg", "/old/set/{}.jpg", "D:\\x\\{}.jpg"]
+
+
+@settings(max_examples=120)
+@given(st.data())
+def test_a_table_gives_the_labels_that_it_was_built_from(data):
+    def pick(*options):
+        return data.draw(st.sampled_from(options))
+
+    words = data.draw(st.lists(st.sampled_from(WORDS), min_size=2, max_size=6))
+    path_form, (no, yes) = pick(*PATHS), pick(("0", "1"), ("-1", "1.0"), ("FALSE", "True"))
+    header = [pick(*HEADINGS), "pet", pick("has collar", "has\ncollar")]
+    rows = [[path_form.format(n), word, (no, yes)[n % 2]] for n, word in enumerate(words)]
+    order, text = data.draw(st.permutations(range(3))), io.StringIO()
+    writer = csv.writer(
+        text,
+        delimiter=pick(*",;\t|"),
+        lineterminator=pick("\n", "\r\n"),
+        quoting=pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL),
+    )
+    writer.writerows(pick([], [["Our photos"], []], [["file", "", ""]]))
+    for row in [header, *data.draw(st.permutations(rows))]:
+        writer.writerows([[row[at] for at in order], *pick([], [[]], [["", "", ""]])])
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        content = text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16"))
+        (root / "labels.csv").write_bytes(content)
+        files = [root / f"photos/{n}.jpg" for n in range(len(words))]
+        source = folder.read_tables(root, [root / "labels.csv"], files, DataConfig(reader=2))
+    labels = source.annotations.labels
+    assert {name: [label.classes[v] for v in label.values] for name, label in labels.items()} == {
+        "pet": words,
+        "has collar": (["no", "yes"] * 3)[: len(words)],
+    }
+
+
+@settings(max_examples=150)
+@given(st.binary(max_size=30) | st.text(',;"\n\r\0a.', max_size=30).map(str.encode))
+def test_any_bytes_are_read_or_refused_by_name(rest):
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "labels.csv")
+        path.write_bytes(b"file,pet\n" + rest)
+        try:
+            contents = table.read(path)
+        except SpecprivError as error:
+            assert "labels.csv" in str(error)
+        else:
+            assert len(contents.files) == len(contents.columns["pet"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("cells", "names", "rows"),
+    [
+        (["/a/cat/1.png", "/a/dog/1.png"], ["x/cat/1.png", "x/dog/1.png"], {0: 0, 1: 1}),
+        (["/a/cat/1.png", "/a/dog/1.png"], ["dog/1.png"], {0: 1}),
+        (["train/1.png", "train/2.png"], ["test/1.png", "train/2.png"], {1: 1}),
+    ],
+)
+def test_a_missing_photo_does_not_lend_its_row_to_a_namesake(cells, names, rows):
+    contents = table.Table(Path("/data/labels.csv"), [2, 3], "file", cells, {}, [])
+    assert matching.match(contents, names).rows == rows
+
+
+def test_the_file_column_is_the_one_with_images_or_the_one_named(tmp_path):
+    (tmp_path / "t.csv").write_text("image_id,img_path,Bild\n7,a.png,b.png")
+    assert table.read(tmp_path / "t.csv").files == ("a.png",)
+    assert table.read(tmp_path / "t.csv", DataConfig(file_column="bild")).files == ("b.png",)
