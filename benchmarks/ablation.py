@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from specpriv_jax.store.models import Models
+from specpriv_jax.training.context import Context
 
 import specpriv_jax
 from specpriv_jax.engine import devices
@@ -23,8 +25,6 @@ from specpriv_jax.phases import autoencoder
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.training import AutoencoderConfig
 from specpriv_jax.store.layout import RunFolder
-from specpriv_jax.store.models import Models
-from specpriv_jax.training.context import Context
 
 TASK = "Male"
 VARIANTS: dict[str, dict[str, Any]] = {

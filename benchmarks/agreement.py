@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from specpriv_jax.release.record import protect
+from specpriv_jax.training.context import Context
 
 import specpriv_jax
 from specpriv_jax.client import Client
@@ -18,9 +20,7 @@ from specpriv_jax.data import cache, sources
 from specpriv_jax.deploy.pipeline import Pipeline
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.release.record import protect
 from specpriv_jax.run import models_of
-from specpriv_jax.training.context import Context
 
 
 def compare(context: Context, name: str, out: Path) -> dict[str, float]:

@@ -9,11 +9,12 @@ import json
 import sys
 from pathlib import Path
 
+from specpriv_jax.store.models import Models
+from specpriv_jax.training.context import Context
+
 from specpriv_jax.auditing.evaluation import Evaluation
 from specpriv_jax.engine import devices
 from specpriv_jax.store.layout import RunFolder
-from specpriv_jax.store.models import Models
-from specpriv_jax.training.context import Context
 
 
 def main(run: Path) -> None:

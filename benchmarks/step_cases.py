@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from specpriv_jax.training.stages import fit_indicator
 
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop, initialise
@@ -16,7 +17,6 @@ from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder, indicator, task_model
 from specpriv_jax.settings.task_model import TaskModelConfig
 from specpriv_jax.settings.training import AutoencoderConfig, GanConfig, IndicatorConfig
-from specpriv_jax.training.stages import fit_indicator
 
 BATCH, SHAPE = 128, (64, 64, 3)
 REFERENCE = AutoencoderConfig(

@@ -10,19 +10,42 @@ from specpriv_jax.errors import SpecprivError
 
 if TYPE_CHECKING:
     from specpriv_jax.auditing.entry import audit, evaluate
+    from specpriv_jax.auditing.report.comparison import compare
     from specpriv_jax.deploy.exporting import export
+    from specpriv_jax.pipeline.entry import train
+    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.registry import register_release
+    from specpriv_jax.releases.base import Policy
     from specpriv_jax.run import Run, load
-    from specpriv_jax.training.entry import train
+    from specpriv_jax.settings.release import ReleaseSettings
 
-__all__ = ["Run", "SpecprivError", "audit", "evaluate", "export", "load", "train"]
+__all__ = [
+    "Policy",
+    "ReleaseSettings",
+    "Run",
+    "SpecprivError",
+    "Task",
+    "audit",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "register_release",
+    "train",
+]
 
 _HOMES = {
+    "Policy": "releases.base",
+    "ReleaseSettings": "settings.release",
     "Run": "run",
+    "Task": "pipeline.task",
     "audit": "auditing.entry",
+    "compare": "auditing.report.comparison",
     "evaluate": "auditing.entry",
     "export": "deploy.exporting",
     "load": "run",
-    "train": "training.entry",
+    "register_release": "registry",
+    "train": "pipeline.entry",
 }
 
 

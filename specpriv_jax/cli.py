@@ -1,6 +1,7 @@
 """The `specpriv` command. JAX is imported only once a command runs, so `--help` is instant."""
 
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import specpriv_jax
-from specpriv_jax.console import say
+from specpriv_jax.console import say, show
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.sources import read_flags
 
@@ -21,9 +22,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
-Task = Annotated[str | None, typer.Option(help="The label that the task model predicts.")]
+Tasks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--task", help="The label that the task model predicts. Several share one upload."
+    ),
+]
 Release = Annotated[str | None, typer.Option(help="Defaults to the run's own choice.")]
-Seed = Annotated[int | None, typer.Option(help="Seeds every phase.")]
+Seed = Annotated[int | None, typer.Option(help="Seeds every stage.")]
 
 
 @app.command()
@@ -34,7 +40,7 @@ def demo(
     """Train and evaluate on built-in sprites: send the x position, hide the rest."""
     _configure()
     specpriv_jax.train("sprites", out, task="x_position", seed=seed)
-    _print_report(specpriv_jax.evaluate(out, task="x_position"))
+    specpriv_jax.evaluate(out, task="x_position", on_verdict=_show_verdict)
 
 
 @app.command()
@@ -42,12 +48,13 @@ def train(
     config: Annotated[str, typer.Argument(help="A preset's name or a YAML file.")],
     out: Annotated[Path, typer.Option(help="The run's folder.")],
     data: Annotated[str | None, typer.Option(help="A path, or tfds:NAME.")] = None,
-    task: Task = None,
+    task: Tasks = None,
     task_model: Annotated[
-        Path | None, typer.Option(help="Your own classifier, as an ONNX file.")
+        str | None,
+        typer.Option(help="Your own classifier: an ONNX file, a CSV of its answers, or its URL."),
     ] = None,
     from_run: Annotated[
-        Path | None, typer.Option("--from", help="A run to copy still-valid phases from.")
+        Path | None, typer.Option("--from", help="A run to copy still-valid stages from.")
     ] = None,
     seed: Seed = None,
     settings: Annotated[
@@ -63,7 +70,7 @@ def train(
     processes: Annotated[int | None, typer.Option(min=1, help="How many train together.")] = None,
     process_id: Annotated[int | None, typer.Option(min=0, help="Which one this is.")] = None,
 ) -> None:
-    """Train the phases that a run lacks, resuming any that was interrupted."""
+    """Train the stages that a run lacks, resuming any that was interrupted."""
     overrides = read_flags(settings or [])
     _configure()
     if distributed or (coordinator, processes, process_id) != (None,) * 3:
@@ -80,13 +87,14 @@ def train(
         seed=seed,
         overrides=overrides,
     )
-    say(f"Finished. Next: specpriv evaluate {out}" + (f" --task {task}" if task else ""))
+    flags = [word for name in task or () for word in ("--task", name)]
+    say(f"Finished. Next: {shlex.join(['specpriv', 'evaluate', str(out), *flags])}")
 
 
 @app.command()
 def evaluate(
     run: RunPath,
-    task: Task = None,
+    task: Tasks = None,
     data: Annotated[str | None, typer.Option(help="Where the data is now, if it moved.")] = None,
     full: Annotated[
         bool, typer.Option("--full", help="Add the slow parts: baselines and image attackers.")
@@ -94,15 +102,46 @@ def evaluate(
     no_images: Annotated[
         bool, typer.Option("--no-images", help="Leave all pictures of the data out of the report.")
     ] = False,
+    no_figures: Annotated[
+        bool, typer.Option("--no-figures", help="Stop after the verdict: no curves and no plots.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Measure what the task keeps and what leaks; write report.json and report.html."""
     _configure()
-    report = specpriv_jax.evaluate(run, task=task, data=data, full=full, images=not no_images)
+    from specpriv_jax.auditing.report.summary import table
+
+    report = specpriv_jax.evaluate(
+        run,
+        task=task,
+        data=data,
+        full=full,
+        images=not no_images,
+        figures=not no_figures,
+        on_verdict=None if as_json else _show_verdict,
+    )
     if as_json:
         print(json.dumps(report))
+    elif full:
+        show(table(report))
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Evaluated runs.")],
+    csv: Annotated[Path | None, typer.Option(help="Also write the records to this file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the records as JSON.")] = False,
+) -> None:
+    """Put the reports of several runs and seeds in one table, with means and spread."""
+    from specpriv_jax.auditing.report import comparison
+
+    records = comparison.compare(runs)
+    if csv:
+        comparison.write_csv(records, csv)
+    if as_json:
+        print(json.dumps(records))
     else:
-        _print_report(report)
+        show(comparison.as_text(records))
 
 
 @app.command()
@@ -110,7 +149,7 @@ def protect(
     run: RunPath,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for <stem>.upload and <stem>.png.")],
-    task: Task = None,
+    task: Tasks = None,
     release: Release = None,
 ) -> None:
     """Write each image's upload, and what the server would decode from it."""
@@ -130,10 +169,10 @@ def protect(
 def export(
     run: RunPath,
     out: Annotated[Path, typer.Option(help="The folder for client/ and server/.")],
-    task: Task = None,
+    task: Tasks = None,
     release: Release = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Allow a sample carrier, low accuracy, or replacing.")
+        bool, typer.Option("--force", help="Allow somebody's picture, low accuracy, or replacing.")
     ] = False,
 ) -> None:
     """Write a release as a client and a server that need neither the run nor its data."""
@@ -172,10 +211,11 @@ def predict(context: typer.Context) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command. A user's mistake exits with 2 and one message."""
     try:
         app(arguments, prog_name="specpriv")
     except (SpecprivError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        show(f"Error: {error}", sys.stderr)
         sys.exit(2)
 
 
@@ -185,7 +225,7 @@ def _configure() -> None:
     configure_process()
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    from specpriv_jax.auditing.summary import as_text
+def _show_verdict(report: Any) -> None:
+    from specpriv_jax.auditing.report.summary import as_text
 
-    print(as_text(report))
+    show(as_text(report))

@@ -7,6 +7,7 @@ import threading
 
 import jax
 import numpy as np
+from PIL import Image
 
 from specpriv_jax.cli import main
 from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
@@ -79,3 +80,39 @@ def serving(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def write_photos(folder, count=240):
+    """Noisy squares with three independent labels: `warm` colour, `bright`, and a `striped` top."""
+    rng, rows = np.random.default_rng(0), ["file,warm,bright,striped"]
+    folder.mkdir(parents=True)
+    for number in range(count):
+        warm, bright, striped = rng.integers(0, 2, 3)
+        colour = np.array([120, 80, 40] if warm else [40, 80, 120]) + 70 * bright
+        pixels = colour + rng.normal(0, 10, (40, 48, 3))
+        pixels[:20, :] += 35 * striped * np.sin(np.arange(48) / 2)[None, :, None]
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number:03}.png")
+        rows.append(f"{number:03}.png,{warm},{bright},{striped}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder
+
+
+def tiny_photos(weights):
+    """Settings for `write_photos`, on the tiny pretrained network in `weights`."""
+    return {
+        "preset": "photos",
+        "data": {"size": 28},
+        "encoder": {"source": str(weights), "size": 28, "features": 8, "spectrum": 8, "band": 6},
+        "task_model": {
+            "architecture": "cnn",
+            "widths": [8],
+            "learning_rate": 0.01,
+            "batch_size": 32,
+            "epochs": 100,
+            "max_steps": 60,
+        },
+        "indicator": {"max_steps": 20},
+        "releases": {"indicator": {"count": 4, "carrier": "prior"}},
+        "audit": {"encoder": None, "resamples": 20, "min_positives": 3},
+        "runtime": {"steps_per_dispatch": 20},
+    }

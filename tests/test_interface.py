@@ -82,3 +82,36 @@ def test_runs_and_uploads_of_format_1_still_open(tmp_path, release):
     values = np.stack([run.from_bytes(bytes.fromhex(upload)) for upload in expected["uploads"]])
     np.testing.assert_allclose(run.protect(IMAGES), values, atol=1e-3)
     np.testing.assert_allclose(run.classify(run.restore(values)), expected["logits"], atol=1e-2)
+
+
+def test_protect_follows_the_tuned_encoder_in_params(trained):
+    run = specpriv_jax.load(trained, release="tuned")
+    params = jax.tree.map(lambda leaf: leaf, run.params)
+    head = params["release"]["student"]["head"]
+    head |= {"kernel": head["kernel"][:, ::-1], "bias": head["bias"][::-1]}
+    np.testing.assert_array_equal(run.protect(IMAGES, params), 3 - run.protect(IMAGES))
+    del params["release"]  # as programs that know only the other three keys pass it
+    np.testing.assert_array_equal(run.protect(IMAGES, params), run.protect(IMAGES))
+
+
+def test_forward_mode_agrees_with_reverse_mode(trained):
+    run = specpriv_jax.load(trained, release="indicator")
+    z = run.encode(IMAGES[0])
+
+    def serve(z):
+        return run.classify(run.decode(z))
+
+    forward, reverse = jax.jit(jax.jacfwd(serve))(z), jax.jit(jax.jacrev(serve))(z)
+    assert np.abs(forward).max() > 0
+    np.testing.assert_allclose(forward, reverse, atol=1e-4)
+
+
+def test_a_run_gives_its_splits(trained):
+    run = specpriv_jax.load(trained)
+    test, train = run.split("test"), run.split("train", limit=5)
+    assert test.images.shape == (240, 28, 28, 1) and len(train.images) == 5
+    assert not set(test.rows) & set(run.split("train").rows)
+    assert test.classes["x_position"] == run.classes
+    assert np.mean(run.classify(test.images).argmax(1) == test.labels["x_position"]) > 0.8
+    with pytest.raises(specpriv_jax.SpecprivError, match="Did you mean 'validation'"):
+        run.split("valid")

@@ -1,5 +1,6 @@
 """What runs on the user's device. It needs only NumPy, Pillow and onnxruntime."""
 
 from specpriv_jax.client.device import Client
+from specpriv_jax.client.ledger import Ledger
 
-__all__ = ["Client"]
+__all__ = ["Client", "Ledger"]

@@ -10,12 +10,13 @@ from specpriv_jax.client.sessions import Session, session_of
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError
 
-VERSION = manifests.VERSION
 MANIFEST = "manifest.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class Bundle:
+    """One side of an export."""
+
     folder: Path
     manifest: manifests.Manifest
 
@@ -34,21 +35,22 @@ class Bundle:
 
     @property
     def format(self) -> UploadFormat:
+        """The layout of its uploads."""
         return self.manifest.upload
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.manifest.classes
-
     def graph(self, name: str, threads: int = 0) -> Session:
-        """Loads one of the graphs, if it has the manifest's checksum."""
+        """Loads one of the graphs."""
+        return session_of(self.read(name), str(self.folder / name), threads)
+
+    def read(self, name: str) -> bytes:
+        """One of the files, if it has the manifest's checksum."""
         path = self.folder / name
         if not path.is_file():
             raise SpecprivError(f"{path} is missing.")
         content = path.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.manifest.files.get(name):
             raise SpecprivError(f"{path} is damaged: its checksum is not the one in {MANIFEST}.")
-        return session_of(content, str(path), threads)
+        return content
 
 
 def describe(upload: UploadFormat) -> dict[str, Any]:

@@ -5,10 +5,12 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from specpriv_jax.client import transport
 from specpriv_jax.client.device import Client
 from specpriv_jax.client.finding import find_images
+from specpriv_jax.client.ledger import Ledger
 from specpriv_jax.client.terminal import write_line
 from specpriv_jax.errors import SpecprivError
 
@@ -36,6 +38,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--url", required=True, help="The server, such as https://host:8000.")
     parser.add_argument("--max-bits", type=int, help="Refuse a release that uploads more bits.")
     parser.add_argument("--max-epsilon", type=float, help="Refuse a larger epsilon, or none.")
+    parser.add_argument("--policy", help="Another task's policy.json, or a server that offers it.")
+    parser.add_argument("--ledger", type=Path, help="A file that counts what each photo has spent.")
+    parser.add_argument("--total-bits", type=int, help="The most bits for one photo, in all.")
+    parser.add_argument("--total-epsilon", type=float, help="The most epsilon for one photo.")
     parser.add_argument("--timeout", type=float, default=10, help="Seconds to wait (10).")
     parser.add_argument("--retries", type=int, default=2, help="Resends of the same bytes (2).")
     parser.add_argument("--json", action="store_true", help="Print a line of JSON an image.")
@@ -44,7 +50,16 @@ def _parser() -> argparse.ArgumentParser:
 
 def _predict(options: argparse.Namespace) -> None:
     target = transport.address(options.url)
-    client = Client(options.bundle, max_bits=options.max_bits, max_epsilon=options.max_epsilon)
+    totals = (options.total_bits, options.total_epsilon)
+    if totals != (None, None) and not options.ledger:
+        raise SpecprivError("--total-bits and --total-epsilon need a --ledger to count in.")
+    client = Client(
+        options.bundle,
+        max_bits=options.max_bits,
+        max_epsilon=options.max_epsilon,
+        policy=options.policy,
+        ledger=Ledger(options.ledger, *totals) if options.ledger else None,
+    )
     files, failures = find_images(options.images), 0
     if target.scheme == "http" and not transport.is_loopback(str(target.hostname)):
         print("Warning: over plain HTTP, others can read the uploads and token.", file=sys.stderr)
@@ -59,6 +74,13 @@ def _predict(options: argparse.Namespace) -> None:
         if options.json:
             print(json.dumps({"file": str(file), **answer}), flush=True)
         else:
-            write_line(f"{file}\t{answer['label']}\t{max(answer['scores']):.3f}", sys.stdout)
+            write_line("\t".join([str(file), *_columns(answer)]), sys.stdout)
     if failures:
-        raise SpecprivError(f"{failures} of {len(files)} files could not be read.")
+        raise SpecprivError(f"{failures} of {len(files)} files were skipped.")
+
+
+def _columns(answer: dict[str, Any]) -> list[str]:
+    """The label and its score; for several tasks, each task's name before its own."""
+    if "answers" not in answer:
+        return [answer["label"], f"{max(answer['scores']):.3f}"]
+    return [cell for name, own in answer["answers"].items() for cell in (name, *_columns(own))]

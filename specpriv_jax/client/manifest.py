@@ -1,19 +1,64 @@
 """A bundle's manifest.json. The client enforces its caps from it, so nothing is taken on trust."""
 
+import base64
 import dataclasses
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 from specpriv_jax.client.photos import NEWEST_VERSION
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
 from specpriv_jax.errors import SpecprivError
 
-VERSION = 1
-MAX_BYTES = 1_000_000
+VERSIONS = (1, 2)
+ENCODER, POLICY = "encoder.onnx", "policy.onnx"  # a client's graphs; the second is optional
+POLICY_FILE = "policy.json"  # a client's manifest and POLICY in one file, which the server offers
+PLAIN_STEPS = ("decoder.onnx", "task_model.onnx", "scores.onnx")  # a server's graphs for one task
+T = TypeVar("T")
+MAX_BYTES, MAX_POLICY_BYTES = 1_000_000, 20_000_000
 _MAX_VALUES, _MAX_RADIX, _MAX_EPSILON, _MAX_SIZE = 1024, 1024, 50, 4096
+
+
+class TaskFields(TypedDict):
+    """An item of `tasks` in the file. `TaskEntry` explains the fields."""
+
+    name: str
+    classes: list[str]
+    decoder: NotRequired[str]
+    model: NotRequired[str]
+    endpoint: NotRequired[dict[str, Any]]
+    output: NotRequired[str]
+    scores: NotRequired[str]
+
+
+class ManifestFields(TypedDict):
+    """The file. Format 1 has `classes`; format 2 has `tasks`, and `classes` too for one task."""
+
+    format_version: int
+    side: str
+    task: str
+    release: str
+    upload: dict[str, Any]
+    files: dict[str, str]
+    classes: NotRequired[list[str]]
+    tasks: NotRequired[list[TaskFields]]
+    preprocessing: NotRequired[dict[str, float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskEntry:
+    """One task that the upload serves. On a server, the rest names its steps in order."""
+
+    name: str
+    classes: tuple[str, ...]
+    decoder: str | None = None  # from values to the model's input
+    model: str | None = None
+    endpoint: Mapping[str, Any] | None = None  # in place of `model`
+    output: str | None = None  # which of the model's outputs, if not the first
+    scores: str = ""  # from the step before, or from the values if there is none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +72,7 @@ class Manifest:
     """
 
     side: str
-    classes: tuple[str, ...]
+    tasks: tuple[TaskEntry, ...]
     files: Mapping[str, str]
     upload: UploadFormat
     preprocessing: Preprocessing | None
@@ -37,27 +82,63 @@ def read(path: Path) -> Manifest:
     """Any fault in the file is one error that names it."""
     if path.stat().st_size > MAX_BYTES:
         raise SpecprivError(f"{path} is over {MAX_BYTES:,} bytes: not a manifest.")
+    return _checked(path.read_bytes(), str(path), _manifest)
+
+
+def read_policy(content: bytes, name: str) -> tuple[Manifest, bytes]:
+    """The client manifest and the policy's graph in a POLICY_FILE. Errors call it `name`."""
+
+    def unpack(fields: Mapping[str, Any]) -> tuple[Manifest, bytes]:
+        manifest, graph = _manifest(fields["manifest"]), base64.b64decode(fields["graph"])
+        _require(manifest.side == "client", "it must hold a client's manifest")
+        checksum = hashlib.sha256(graph).hexdigest()
+        _require(checksum == manifest.files[POLICY], "its checksum does not match")
+        return manifest, graph
+
+    return _checked(content, name, unpack)
+
+
+class _NewerFormatError(Exception):
+    pass
+
+
+def _checked(content: bytes, name: str, build: Callable[[Any], T]) -> T:
     try:
-        fields = json.loads(path.read_bytes())
-        if fields["format_version"] != VERSION:
-            raise SpecprivError(
-                f"{path} has format version {fields['format_version']}, which this "
-                "specpriv-jax does not know. Upgrade it."
-            )
-        return _manifest(fields)
+        return build(json.loads(content))
+    except _NewerFormatError as error:
+        raise SpecprivError(
+            f"{name} has format version {error}, which this specpriv-jax does not know. Upgrade it."
+        ) from error
     except KeyError as error:
-        raise SpecprivError(f"{path} is damaged: it lacks {error}.") from error
+        raise SpecprivError(f"{name} is damaged: it lacks {error}.") from error
     except (RecursionError, TypeError, ValueError) as error:
-        raise SpecprivError(f"{path} is damaged: {error}.") from error
+        raise SpecprivError(f"{name} is damaged: {error}.") from error
 
 
 def _manifest(fields: Mapping[str, Any]) -> Manifest:
-    side, classes, files = fields["side"], fields["classes"], fields["files"]
+    if fields["format_version"] not in VERSIONS:
+        raise _NewerFormatError(fields["format_version"])
+    side, files = fields["side"], fields["files"]
     _require(side in ("client", "server"), "side must be client or server")
-    _require(_are_names(classes), "classes must be a list of names")
     _require(isinstance(files, dict), "files must give each graph's checksum")
+    if fields["format_version"] == 1:
+        steps = dict(zip(("decoder", "model", "scores"), PLAIN_STEPS, strict=True))
+        listed = [{"name": str(fields.get("task")), "classes": fields["classes"], **steps}]
+    else:
+        listed = fields["tasks"]
+    tasks = tuple(_task(TaskEntry(**entry)) for entry in listed)
+    _require(len({task.name for task in tasks}) == len(tasks) > 0, "tasks must have distinct names")
     preprocessing = _preprocessing(fields["preprocessing"]) if side == "client" else None
-    return Manifest(side, tuple(classes), files, _upload_format(**fields["upload"]), preprocessing)
+    return Manifest(side, tasks, files, _upload_format(**fields["upload"]), preprocessing)
+
+
+def _task(entry: TaskEntry) -> TaskEntry:
+    _require(_are_names(entry.classes), "classes must be a list of names")
+    graphs = [name for name in (entry.decoder, entry.model, entry.scores) if name]
+    _require(_are_names([entry.name, entry.output or "", *graphs]), "a task's names must be text")
+    _require(all(Path(name).name == name for name in graphs), "graphs must lie in the bundle")
+    _require(isinstance(entry.endpoint or {}, dict), "endpoint must be an object")
+    return dataclasses.replace(entry, classes=tuple(entry.classes))
 
 
 def _upload_format(

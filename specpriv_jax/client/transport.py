@@ -13,9 +13,10 @@ import time
 import urllib.parse
 from typing import Any, NamedTuple
 
+from specpriv_jax.client.manifest import MAX_POLICY_BYTES
 from specpriv_jax.errors import SpecprivError
 
-ROUTE = "/v1/predict"
+ROUTE, POLICY_ROUTE = "/v1/predict", "/v1/policy"
 TOKEN_VARIABLE = "SPECPRIV_TOKEN"
 _BUSY = (429, 502, 503, 504)
 _MAX_ANSWER_BYTES = 1_000_000
@@ -24,7 +25,7 @@ _FIRST_PAUSE, MAX_PAUSE = 0.2, 300  # seconds
 
 class _Reply(NamedTuple):
     status: int
-    answer: dict[str, Any]
+    content: bytes
     retry_after: float  # seconds
 
 
@@ -44,7 +45,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def address(url: str) -> urllib.parse.SplitResult:
+def address(url: str, route: str = ROUTE) -> urllib.parse.SplitResult:
     """The route under `url`, which may already end in it."""
     try:
         parts = urllib.parse.urlsplit(url)
@@ -55,7 +56,8 @@ def address(url: str) -> urllib.parse.SplitResult:
         raise SpecprivError(f"The URL must look like https://host[:port][/path], not {url!r}.")
     if parts.username is not None:
         raise SpecprivError(f"Put credentials in {TOKEN_VARIABLE}, not in the URL.")
-    return parts._replace(path=parts.path.rstrip("/").removesuffix(ROUTE) + ROUTE)
+    base = parts.path.rstrip("/").removesuffix(ROUTE).removesuffix(route)
+    return parts._replace(path=base + route)
 
 
 class Transport:
@@ -67,10 +69,20 @@ class Transport:
         self._idle = collections.defaultdict(list)
 
     def post(self, url: str, body: bytes, timeout: float, retries: int) -> dict[str, Any]:
-        """The JSON answer. Lost connections, time-outs and busy servers are tried again."""
+        """The JSON answer to an upload."""
+        return _parse(self._call(url, ROUTE, body, timeout, retries))
+
+    def policy(self, url: str, timeout: float, retries: int) -> bytes:
+        """The policy file that the server offers."""
+        return self._call(url, POLICY_ROUTE, None, timeout, retries)
+
+    def _call(
+        self, url: str, route: str, body: bytes | None, timeout: float, retries: int
+    ) -> bytes:
+        """Lost connections, time-outs and busy servers are tried again."""
         if not (0 < timeout <= 3600 and 0 <= retries <= 10):
             raise SpecprivError("timeout must be above 0 and at most 3600, and retries 0 to 10.")
-        target, asked_pause = address(url), 0.0
+        target, asked_pause = address(url, route), 0.0
         for attempt in range(retries + 1):
             time.sleep(max(asked_pause, _FIRST_PAUSE * (2**attempt - 1)))
             try:
@@ -86,7 +98,7 @@ class Transport:
                 problem = f"cannot be reached: {error}"
             else:
                 if reply.status == 200:
-                    return reply.answer
+                    return reply.content
                 problem, asked_pause = _refusal(reply), reply.retry_after
                 if reply.status not in _BUSY or asked_pause > MAX_PAUSE:
                     break
@@ -98,7 +110,9 @@ class Transport:
             for connection in self._idle.popitem()[1]:
                 connection.close()
 
-    def _exchange(self, target: urllib.parse.SplitResult, body: bytes, timeout: float) -> _Reply:
+    def _exchange(
+        self, target: urllib.parse.SplitResult, body: bytes | None, timeout: float
+    ) -> _Reply:
         idle = self._idle[os.getpid(), target.scheme, target.netloc]
         try:
             connection = idle.pop()
@@ -120,7 +134,7 @@ class Transport:
 
 
 def _request(
-    connection: http.client.HTTPConnection, path: str, body: bytes, timeout: float
+    connection: http.client.HTTPConnection, path: str, body: bytes | None, timeout: float
 ) -> _Reply:
     """Leaves the connection ready for another request, or else closed, so that it reopens."""
     headers = {"Content-Type": "application/octet-stream"}
@@ -130,14 +144,14 @@ def _request(
     try:
         if connection.sock:
             connection.sock.settimeout(timeout)
-        connection.request("POST", path, body, headers)
+        connection.request("GET" if body is None else "POST", path, body, headers)
         with connection.getresponse() as response:
-            content = response.read(_MAX_ANSWER_BYTES)
+            content = response.read(MAX_POLICY_BYTES if body is None else _MAX_ANSWER_BYTES)
             is_reusable = response.isclosed()  # it was read to its end
     finally:
         if not is_reusable:
             connection.close()
-    return _Reply(response.status, _parse(content), _seconds(response.getheader("Retry-After", "")))
+    return _Reply(response.status, content, _seconds(response.getheader("Retry-After", "")))
 
 
 def _seconds(retry_after: str) -> float:
@@ -160,7 +174,8 @@ def _parse(content: bytes) -> dict[str, Any]:
 
 
 def _refusal(reply: _Reply) -> str:
-    reason = str(reply.answer.get("detail") or http.client.responses.get(reply.status, ""))[:300]
+    detail = _parse(reply.content).get("detail")
+    reason = str(detail or http.client.responses.get(reply.status, ""))[:300]
     hint = f" Set {TOKEN_VARIABLE}." if reply.status == 401 else ""
     if reply.retry_after:
         hint += f" It asks for a pause of {reply.retry_after:.0f} seconds."

@@ -1,23 +1,45 @@
 """What the server computes, from an exported folder and without JAX."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from specpriv_jax.client.bundle import Bundle
-from specpriv_jax.client.sessions import run_session
+from specpriv_jax.client.manifest import TaskEntry
+from specpriv_jax.onnx_io.runtime import run_model
 
-DECODER, TASK_MODEL, SCORES = "decoder.onnx", "task_model.onnx", "scores.onnx"
+Step = Callable[[np.ndarray], np.ndarray]
 
 
 class Pipeline:
+    """Takes a batch of unpacked uploads through each task's decoder and model."""
+
     def __init__(self, folder: str | Path) -> None:
         self.bundle = Bundle.open(folder, "server")
-        self._decoder, self._task_model, self._scores = map(
-            self.bundle.graph, (DECODER, TASK_MODEL, SCORES)
-        )
+        self._steps = [self._steps_of(task) for task in self.bundle.manifest.tasks]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        """Each class's probability, for a batch of unpacked uploads."""
-        (inputs,) = self._decoder.run(None, {"values": values})
-        return run_session(self._scores, run_session(self._task_model, inputs))
+        """Each class's probability, (n, classes). Several tasks' classes lie end to end."""
+        scores = []
+        for steps in self._steps:
+            x = values
+            for step in steps:
+                x = step(x)
+            scores.append(x)
+        return np.hstack(scores)
+
+    def _steps_of(self, task: TaskEntry) -> list[Step]:
+        steps: list[Step] = []
+        if task.decoder:
+            decoder = self.bundle.graph(task.decoder)
+            steps.append(lambda values: decoder.run(None, {"values": values})[0])
+        if task.model:
+            model = self.bundle.graph(task.model)
+            steps.append(lambda inputs: run_model(model, inputs, task.output))
+        if task.endpoint:
+            from specpriv_jax.endpoint import Endpoint
+
+            steps.append(Endpoint.from_description(task.endpoint))
+        return [*steps, functools.partial(run_model, self.bundle.graph(task.scores), output=None)]

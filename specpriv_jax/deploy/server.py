@@ -9,12 +9,13 @@ from typing import Annotated
 
 import numpy as np
 import uvicorn
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from specpriv_jax.client import transport
+from specpriv_jax.client.manifest import POLICY_FILE
 from specpriv_jax.console import say
 from specpriv_jax.deploy.batching import Batcher
 from specpriv_jax.deploy.listener import Listener, capacity
@@ -29,6 +30,7 @@ _REFUSALS = {
     408: f"The upload did not arrive within {BODY_SECONDS} seconds.",
     413: f"The body is over {MAX_BODY_BYTES:,} bytes, so it is not an upload.",
     422: "The upload's values are so large that the scores are not finite.",
+    502: "The endpoint that runs the task model failed.",
     503: "Too many requests are waiting.",
 }
 _HEADERS = {
@@ -39,8 +41,16 @@ _HEADERS = {
 
 
 class Answer(BaseModel):
+    """The task model's class, and a probability for each class."""
+
     label: str
     scores: list[float]
+
+
+class Answers(BaseModel):
+    """An answer for each of several tasks that share an upload."""
+
+    answers: dict[str, Answer]
 
 
 class Refusal(BaseModel):
@@ -50,7 +60,8 @@ class Refusal(BaseModel):
 def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
     """The ASGI application for a server bundle. With a `token`, predictions need it."""
     pipeline = Pipeline(folder)
-    upload_format, classes = pipeline.bundle.format, pipeline.bundle.classes
+    bundle, tasks = pipeline.bundle, pipeline.bundle.manifest.tasks
+    policy = bundle.read(POLICY_FILE) if POLICY_FILE in bundle.manifest.files else None
     batcher, bearer = Batcher(pipeline), HTTPBearer(auto_error=False)
     # The interactive pages would load scripts from other hosts.
     app = FastAPI(title="specpriv", version="1", docs_url=None, redoc_url=None)
@@ -65,23 +76,43 @@ def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
+    guards = [Depends(authorise)] if token else []
+
+    @app.get(transport.POLICY_ROUTE, dependencies=guards)
+    async def offer_policy() -> Response:
+        """What a client that holds the encoder needs in order to upload to this server."""
+        if policy is None:
+            raise HTTPException(404, "This release's policy is part of its encoder.")
+        return Response(policy, media_type="application/json")
+
     @app.post(
         transport.ROUTE,
-        dependencies=[Depends(authorise)] if token else [],
+        response_model=Answer if len(tasks) == 1 else Answers,
+        dependencies=guards,
         responses={code: {"model": Refusal, "description": why} for code, why in _REFUSALS.items()},
         openapi_extra={"requestBody": {"required": True, "content": _BINARY}},
     )
-    async def predict(request: Request) -> Answer:
+    async def predict(request: Request) -> Answer | Answers:
         """Decodes one upload and gives the task model's answer, with a score for each class."""
         try:
-            scores = await batcher(upload_format.unpack(await _body(request)))
+            values = bundle.format.unpack(await _body(request))
         except SpecprivError as error:
             raise HTTPException(400, str(error)) from None
+        try:
+            scores = await batcher(values)
+        except SpecprivError as error:  # it may name the provider's own address
+            say(f"Error: {error}")
+            raise _refusal(502) from None
         except asyncio.QueueFull:
             raise _refusal(503) from None
         if not np.isfinite(scores).all():
             raise _refusal(422)
-        return Answer(label=classes[scores.argmax()], scores=scores.tolist())
+        ends = np.cumsum([len(task.classes) for task in tasks])
+        answers = {
+            task.name: Answer(label=task.classes[own.argmax()], scores=own.tolist())
+            for task, own in zip(tasks, np.split(scores, ends[:-1]), strict=True)
+        }
+        return answers[tasks[0].name] if len(tasks) == 1 else Answers(answers=answers)
 
     return app
 

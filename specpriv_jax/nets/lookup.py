@@ -25,16 +25,9 @@ class Lookup(struct.PyTreeNode):
         """The imitation's logits (n, classes) for codes (n, latent)."""
         return z @ self.kernel + self.bias[None]
 
-    def nearest(self, scores: Array) -> Array:
-        """For probabilities (n, classes), the slots (n,) of the same class and nearest scores."""
-        stored = jax.nn.softmax(self.logits)
-        distance = (stored**2).sum(1)[None] - 2 * scores @ stored.T
-        differs = scores.argmax(1)[:, None] != stored.argmax(1)[None]
-        return (-distance - jnp.where(differs, _OTHER_CLASS, 0)).argmax(1)
-
     def slots(self, z: Array) -> Array:
         """The slots (n,) that codes (n, latent) lead to."""
-        return self.nearest(jax.nn.softmax(self.imitate(z)))
+        return nearest(self.logits, jax.nn.softmax(self.imitate(z)))
 
     def pictures_at(self, slots: Array) -> Array:
         """Pictures in [0, 1], of shape (n, height, width, channels)."""
@@ -43,3 +36,12 @@ class Lookup(struct.PyTreeNode):
     def logits_at(self, slots: Array) -> Array:
         """The task model's logits (n, classes) on those pictures."""
         return jnp.asarray(self.logits)[slots]
+
+
+def nearest(logits: Array | np.ndarray, wanted: Array | np.ndarray) -> Array:
+    """For `wanted` probabilities (n, classes), the rows (n,) of `logits` that have the same class
+    and the nearest scores."""
+    scores = jax.nn.softmax(logits)
+    closeness = 2 * wanted @ scores.T - (scores**2).sum(1)[None]
+    differs = wanted.argmax(1)[:, None] != scores.argmax(1)[None]
+    return (closeness - jnp.where(differs, _OTHER_CLASS, 0)).argmax(1)

@@ -15,7 +15,12 @@ T = TypeVar("T")
 
 
 def parse(cls: type[T], values: Any, prefix: str = "") -> T:
-    """Builds the dataclass `cls` from a mapping. Errors name the setting as `prefix.key`."""
+    """Builds the dataclass `cls` from a mapping. Errors name the setting as `prefix.key`.
+
+    A class with a `variant` method lets the values choose among its subclasses.
+    """
+    if variant := getattr(cls, "variant", None):
+        cls, values = variant(_section(values, prefix), prefix)
     hints = get_type_hints(cls, include_extras=True)
     arguments = {}
     for key, value in _section(values, prefix).items():
@@ -43,6 +48,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
     flat = {}
     for key, value in values.items():
         name = _join(prefix, key)
@@ -75,15 +81,31 @@ def _coerce(hint: Any, value: Any, name: str) -> Any:
         if isinstance(value, str):
             value = [item.strip() for item in value.split(",") if item.strip()]
         items = value if isinstance(value, list | tuple) else [value]
-        if arguments[0] is str:  # YAML reads the names no and yes as false and true
-            items = [("no", "yes")[item] if isinstance(item, bool) else item for item in items]
+        if arguments[0] is str:
+            items = [_as_name(item) if isinstance(item, bool) else item for item in items]
         return tuple(_coerce(arguments[0], item, name) for item in items)
     if origin is dict:  # null removes an entry that a weaker layer defined
         entries = _section(value, name).items()
-        return {str(k): parse(arguments[1], v, _join(name, k)) for k, v in entries if v is not None}
+        return {
+            _as_name(key): _entry(arguments[1], item, _join(name, key))
+            for key, item in entries
+            if item is not None
+        }
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return parse(hint, value, name)
     return _scalar(hint, value, name)
+
+
+def _as_name(value: object) -> str:
+    """YAML reads the names no and yes as false and true."""
+    return ("no", "yes")[value] if isinstance(value, bool) else str(value)
+
+
+def _entry(hint: Any, value: Any, name: str) -> Any:
+    """One value of a mapping. Where text is wanted, a list stands for its items with commas."""
+    if hint is str and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    return _coerce(hint, value, name)
 
 
 def _scalar(kind: Any, value: Any, name: str) -> Any:

@@ -1,15 +1,17 @@
-"""Every setting, with its default and its range. docs/configuration.md says what each does.
+"""All settings together. docs/configuration.md says what each does.
 
-A run reads a setting that it never stored as the default here, so a new setting's default must
+A run reads a setting that it never stored as its default, so a new setting's default must
 reproduce the behaviour from before it existed.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated
 
+from specpriv_jax.registry import RELEASES
 from specpriv_jax.settings.audit import AuditConfig
 from specpriv_jax.settings.data import DataConfig
-from specpriv_jax.settings.fields import Count, Fraction, Positive, Range, Seed
+from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed
+from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.task_model import TaskModelConfig
 from specpriv_jax.settings.training import (
     AutoencoderConfig,
@@ -18,36 +20,52 @@ from specpriv_jax.settings.training import (
     TuningConfig,
 )
 
-MAX_TUNED_BITS = 10
+RUN_SECTIONS = ("preset", "seed", "data", "autoencoder", "encoder")
+RELEASE_SECTIONS = ("releases", "default_release", "audit")
+TASK_SECTIONS = ("task_model", "indicator", "tuning", "gallery", *RELEASE_SECTIONS)
 
 
 @dataclass(frozen=True)
-class ReleaseConfig:
-    kind: Literal["indicator", "tuned"] = "indicator"
-    psi: Positive | None = None
-    count: Count | None = None
-    ranking: Literal["indicator", "weighted"] = "indicator"
-    tolerance: Fraction = 0.05
-    max_dims: Count | None = None
-    carrier: Literal["auto", "prior", "fitted", "sample"] = "auto"
-    bits: Annotated[int, Range(1, 256)] | None = None
-    epsilon: Annotated[float, Range(0, 50, above=True)] | None = None
-    hide: tuple[str, ...] = ()
+class EncoderConfig:
+    """A frozen pretrained network, and how its features become a code."""
+
+    source: str | None = None
+    size: Annotated[int, Range(14, 1024)] = 112
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[Positive, ...] = (1.0,)
+    features: Annotated[int, Range(1, 768)] = 256
+    spectrum: Annotated[int, Range(1, 256)] = 64
+    band: Annotated[int, Range(2, 32)] = 12
+    whitening: Fraction = 0.5
+    rotated: Annotated[int, Range(0, 1024)] = 64
+
+
+@dataclass(frozen=True)
+class GalleryConfig:
+    """The pictures that a server without a decoder hands its model."""
+
+    source: str | None = None
+
+
+def _default_releases() -> dict[str, ReleaseSettings]:
+    return {ReleaseSettings.kind: RELEASES.find(ReleaseSettings.kind).Settings()}
 
 
 @dataclass(frozen=True)
 class Config:
+    """Every setting of one task of a run."""
+
     preset: str | None = None
     seed: Seed = 0
     task: str | None = None
     default_release: str = "indicator"
     data: DataConfig = DataConfig()
     autoencoder: AutoencoderConfig = AutoencoderConfig()
+    encoder: EncoderConfig = EncoderConfig()
     task_model: TaskModelConfig = TaskModelConfig()
     indicator: IndicatorConfig = IndicatorConfig()
     tuning: TuningConfig = TuningConfig()
-    releases: dict[str, ReleaseConfig] = field(
-        default_factory=lambda: {"indicator": ReleaseConfig()}
-    )
+    gallery: GalleryConfig = GalleryConfig()
+    releases: dict[str, ReleaseSettings] = field(default_factory=_default_releases)
     audit: AuditConfig = field(default_factory=AuditConfig)
     runtime: RuntimeConfig = RuntimeConfig()

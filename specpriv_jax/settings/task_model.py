@@ -34,7 +34,3 @@ class TaskModelConfig(AugmentedConfig):
     request_size: Annotated[int, Range(1, 1024)] = 4
     timeout: Annotated[float, Range(0, 3600, above=True)] = 60.0
     retries: Annotated[int, Range(0, 10)] = 4
-
-    @property
-    def imported(self) -> bool:
-        return self.architecture in ("onnx", "function")

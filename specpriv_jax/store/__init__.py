@@ -1,1 +1,1 @@
-"""The folder of a run: its layout, and reading trained models back from it."""
+"""The folder of a run. It knows no kind of encoder, task model or release."""

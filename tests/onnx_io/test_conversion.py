@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from problems import IMAGES, KEY
+from specpriv_jax.release import indicator
+from specpriv_jax.release.tuned import fit_quantiser
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.onnx_io import conversion, primitives
-from specpriv_jax.release import indicator
-from specpriv_jax.release.tuned import fit_quantiser
 from specpriv_jax.settings.training import AutoencoderConfig
 
 RANDOM = np.random.default_rng(0)

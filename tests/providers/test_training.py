@@ -10,6 +10,7 @@ import onnx.parser
 import pytest
 import yaml
 from PIL import Image
+from specpriv_jax.store.models import Models
 from support import TINY, command, phase_hashes
 
 import specpriv_jax
@@ -18,7 +19,6 @@ from specpriv_jax.data import sprites
 from specpriv_jax.deploy.pipeline import Pipeline
 from specpriv_jax.settings.parse import merge
 from specpriv_jax.store.layout import RunFolder
-from specpriv_jax.store.models import Models
 
 PHOTOS = np.stack(list(sprites.read(40, 400).images()))
 SLOPE = np.linspace(-0.1, 0.1, 40, dtype=np.float32)

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specpriv_jax import SpecprivError
+from specpriv_jax.pipeline.resolving import resolve
 from specpriv_jax.settings.checks import check_against_labels
 from specpriv_jax.settings.parse import parse, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import nest, preset_files, read_explicit, read_flags
-from specpriv_jax.training.planning import resolve
 
 
 def resolved(*flags):
@@ -47,8 +47,12 @@ def test_flags_survive_parsing_and_storage(rate, hidden, psi):
         ("releases.raw.count=1", "cannot name a release"),
         ("releases.a/b.count=1", "cannot name a release"),
         ("releases.x.psi=1 releases.x.count=2", "both psi and count"),
-        ("releases.x.count=11", "exceeds autoencoder.latent"),
-        ("releases.tuned.psi=1", "only to kind=indicator"),
+        ("releases.x.count=11", "exceeds the code's 10 dimensions"),
+        ("releases.tuned.psi=1", "psi does not apply to kind=tuned"),
+        ("releases.x.kind=tunde", "Did you mean 'tuned'"),
+        ("releases.tuned.bits=11", "at most 10"),
+        ("encoder.size=224", "only with an encoder.source"),
+        ("encoder.source=a/b", "this one is frozen"),
         ("releases.tuned.epsilon=0", "must be above 0"),
         ("releases.indicator.epsilon=1", "needs releases.indicator.bits"),
         ("releases.indicator.hide=shape", "needs releases.indicator.kind=tuned"),
@@ -59,14 +63,17 @@ def test_flags_survive_parsing_and_storage(rate, hidden, psi):
 )
 def test_bad_settings_are_named(flags, message):
     with pytest.raises(SpecprivError, match=message):
-        check_against_labels(resolved(*flags.split()), "x_position", {"x_position": 4, "shape": 3})
+        check_against_labels(
+            resolved(*flags.split()), ["x_position"], {"x_position": 4, "shape": 3}
+        )
 
 
 @pytest.mark.parametrize("name", sorted(preset_files()))
 def test_presets_are_valid(name):
     config = resolve(read_explicit(name), None)
     assert config.preset == name
-    assert {config.releases[kind].kind for kind in ("indicator", "tuned")} == {"indicator", "tuned"}
+    kinds = {"indicator", "projected" if config.encoder.source else "tuned"}
+    assert {config.releases[kind].kind for kind in kinds} == kinds
     assert read_explicit(preset_files()[name]) == {"preset": name}
 
 

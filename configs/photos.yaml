@@ -1,0 +1,10 @@
+# specpriv train photos --data DIR [--task COLUMN] [--task-model model.onnx] --out runs/mine
+# Ordinary photos, on a frozen pretrained encoder. Scores and times: docs/results.md.
+default_release: projected
+data: {source: <folder>, size: 64, channels: 3}  # the size of the audit's thumbnails
+encoder: {source: facebook/dinov2-small, size: 112}
+task_model: {architecture: probe}
+indicator: {epochs: 100, max_steps: 150}
+releases:
+  indicator: {kind: indicator, ranking: weighted, max_dims: 16, tolerance: 0.02}
+  projected: {kind: projected}

@@ -1,0 +1,1 @@
+"""Encoders: `base.py` has the interface, and each kind is one module."""

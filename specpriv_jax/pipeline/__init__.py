@@ -1,0 +1,1 @@
+"""Plans and runs the stages that the asked-for releases need."""

@@ -1,0 +1,60 @@
+"""From what a user asked for, and what a run has stored, to one task's settings."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from specpriv_jax.data import sources
+from specpriv_jax.pretrained import backbones
+from specpriv_jax.settings.checks import check_config
+from specpriv_jax.settings.data import NEWEST_READER
+from specpriv_jax.settings.parse import merge, parse, to_plain
+from specpriv_jax.settings.schema import Config
+from specpriv_jax.settings.sources import read_preset
+from specpriv_jax.store.data import ARRAYS
+from specpriv_jax.store.layout import RunFolder
+
+
+def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
+    """Weakest first: defaults, the preset, what `basis` has stored, and the explicit settings.
+
+    Naming another preset than the stored one is an explicit choice of all its values.
+    """
+    asked = parse(Config, {key: explicit.get(key) for key in ("preset", "task")})
+    stored = basis.record["settings"] if basis else {}
+    name = asked.preset or stored.get("preset")
+    preset = read_preset(name)
+    known = basis.find_task(asked.task) if basis else None
+    task = known or asked.task or preset.get("task")
+    defaults = to_plain(Config())
+    # A run goes on reading its data as it first did.
+    defaults["data"]["reader"] = basis.data_config.reader if basis else NEWEST_READER
+    defaults["releases"] = {name: {} for name in defaults["releases"]}
+    layers = [defaults, preset]
+    if basis and name == stored.get("preset"):
+        if task in basis.tasks():
+            stored = {**stored, **basis.task(task).record["settings"]}
+            layers = [{**layer, "releases": {}, "audit": {}} for layer in layers]
+        complete = to_plain(parse(Config, stored))  # settings newer than the run get defaults
+        layers.append({key: complete[key] for key in stored})
+    config = _with_absolute_paths(parse(Config, merge(*layers, explicit, {"task": task})))
+    check_config(config)
+    return config
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    """Settings that mean the same from any working directory."""
+    places = {
+        ("data", "source"): lambda source: source if source == ARRAYS else sources.absolute(source),
+        ("encoder", "source"): backbones.absolute,
+        ("task_model", "source"): backbones.absolute,
+        ("audit", "encoder"): backbones.absolute,
+        ("gallery", "source"): lambda source: str(Path(source).expanduser().resolve()),
+    }
+    for (name, key), absolute in places.items():
+        section = getattr(config, name)
+        if place := getattr(section, key, None):
+            section = dataclasses.replace(section, **{key: absolute(place)})
+            config = dataclasses.replace(config, **{name: section})
+    return config

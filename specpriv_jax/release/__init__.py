@@ -1,1 +1,0 @@
-"""What leaves the client: selection, carriers, quantisers and codebooks."""

@@ -1,0 +1,104 @@
+"""Linear heads on codes, fitted from arrays: to a task model's outputs, or to labels."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from specpriv_jax import metrics
+from specpriv_jax.data.splits import subsample
+
+if TYPE_CHECKING:
+    from specpriv_jax.pipeline.task import Task
+
+_MOST_ROWS, _MOST_ITERATIONS = 30_000, 200
+_PENALTIES = (1e-1, 1e-2, 1e-3)
+_SHRINKAGES = (0.01, 0.3)
+
+
+class Head(NamedTuple):
+    """logits = codes @ kernel + bias"""
+
+    kernel: np.ndarray  # (latent, outputs)
+    bias: np.ndarray  # (outputs,)
+
+    def __call__(self, codes: np.ndarray) -> np.ndarray:
+        return codes @ self.kernel + self.bias[None]
+
+    def beside(self, other: "Head") -> "Head":
+        """One head with the outputs of both."""
+        return Head(np.hstack([self.kernel, other.kernel]), np.hstack([self.bias, other.bias]))
+
+
+def fitting_rows(task: "Task") -> np.ndarray:
+    """The training rows that heads are fitted on."""
+    return subsample(task.corpus.splits.train, _MOST_ROWS)
+
+
+def of_task(task: "Task") -> Head:
+    """The imitation of the task model that has the best balanced accuracy on validation data."""
+    rows, held = fitting_rows(task), task.codes(task.validation_rows)
+    truth = task.truth[task.validation_rows]
+    heads = candidates(task.codes(rows), task.teacher_logits(rows))
+    return max(heads, key=lambda head: metrics.balanced_accuracy(truth, head(held).argmax(1)))
+
+
+def candidates(codes: np.ndarray, logits: np.ndarray) -> Iterator[Head]:
+    """Imitations of `logits` (n, classes) on `codes` (n, latent), with all classes weighed alike.
+
+    Logistic heads suit few classes with many examples. Regression on the logits suits many
+    classes, since every example then says something about each of them.
+    """
+    centre, spread = codes.mean(0), codes.std(0) + 1e-6
+    standard, answers = (codes - centre) / spread, logits.argmax(1)
+    weights = 1 / np.bincount(answers)[answers]
+    weights /= weights.sum()
+
+    def unscaled(kernel: np.ndarray, bias: np.ndarray) -> Head:
+        kernel = kernel / spread[:, None]
+        return Head(kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32))
+
+    targets = special.softmax(logits, axis=1)
+    for penalty in _PENALTIES:
+        yield unscaled(*_logistic(standard, targets, weights, penalty))
+    for shrinkage in _SHRINKAGES:
+        ridge = Ridge(shrinkage).fit(standard, logits, sample_weight=weights)
+        yield unscaled(ridge.coef_.T, ridge.intercept_)
+
+
+def of_labels(codes: np.ndarray, columns: np.ndarray) -> Head:
+    """The log odds of each column of 0 and 1, from codes. A negative value is unknown."""
+    kernel = np.zeros((codes.shape[1], columns.shape[1]), np.float32)
+    bias = np.zeros(columns.shape[1], np.float32)
+    for index, column in enumerate(columns.T):
+        known = column >= 0
+        if len(np.unique(column[known])) == 2:
+            model = LogisticRegression(C=0.1, max_iter=1000).fit(codes[known], column[known])
+            kernel[:, index], bias[index] = model.coef_[0], model.intercept_[0]
+    return Head(kernel, bias)
+
+
+def _logistic(
+    codes: np.ndarray, targets: np.ndarray, weights: np.ndarray, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Softmax regression on soft `targets`, which scikit-learn does not take."""
+    inputs = np.hstack([codes, np.ones((len(codes), 1))]).astype(np.float32)
+    shape = (inputs.shape[1], targets.shape[1])
+    penalised = np.append(np.ones(codes.shape[1]), 0)[:, None]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        matrix = flat.reshape(shape)
+        log_p = special.log_softmax(inputs @ matrix.astype(np.float32), axis=1)
+        errors = (weights[:, None] * (np.exp(log_p) - targets)).astype(np.float32)
+        shrunk = penalty * penalised * matrix
+        value = -weights @ (targets * log_p).sum(1) + (shrunk * matrix).sum() / 2
+        return value, (inputs.T @ errors + shrunk).ravel()
+
+    options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6}
+    found = optimize.minimize(
+        loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options
+    )
+    matrix = found.x.reshape(shape)
+    return matrix[:-1], matrix[-1]

@@ -1,0 +1,250 @@
+"""`kind: indicator`, the paper's: the marked dimensions, perhaps quantised, laid onto a carrier."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.nets import custom
+from specpriv_jax.releases import carriers, marking, selection
+from specpriv_jax.releases.base import Curve, Gallery, Policy, Variant
+from specpriv_jax.settings.checks import encoder_kind
+from specpriv_jax.settings.fields import Count, Fraction, Positive
+from specpriv_jax.settings.release import ReleaseSettings
+from specpriv_jax.settings.schema import Config
+from specpriv_jax.store.records import Results
+from specpriv_jax.store.stage import Stage
+
+if TYPE_CHECKING:
+    from specpriv_jax.pipeline.task import Task
+
+Array = jax.Array
+_MAX_BITS_PER_DIMENSION = 8
+_SELECTABLE = "indicator"  # the release that a user's `selection` function applies to
+
+
+@dataclasses.dataclass(frozen=True)
+class IndicatorSettings(ReleaseSettings):
+    """How many dimensions to keep, in which order, and on what carrier."""
+
+    psi: Positive | None = None
+    count: Count | None = None
+    ranking: Literal["indicator", "weighted"] = "indicator"
+    tolerance: Fraction = 0.05
+    max_dims: Count | None = None
+    carrier: Literal["auto", "prior", "fitted", "sample"] = "auto"
+
+
+class IndicatorPolicy(Policy):
+    """`kept` starts with the most needed dimension."""
+
+    Settings: ClassVar[type[ReleaseSettings]] = IndicatorSettings
+
+    carrier: Array | np.ndarray  # (latent,)
+    kept: tuple[int, ...] = struct.field(pytree_node=False)
+    counts: tuple[int, ...] | None = struct.field(pytree_node=False, default=None)  # of levels
+    edges: Array | None = None  # (kept, most levels - 1), padded with infinity
+    levels: Array | None = None  # (kept, most levels), the value that each level stands for
+
+    @classmethod
+    def check(cls, key: str, settings: IndicatorSettings, config: Config) -> None:
+        latent, count = encoder_kind(config).most_dimensions(config), settings.count or 0
+        if settings.hide:
+            raise SpecprivError(f"{key}.hide needs {key}.kind=tuned, projected or scrubbed.")
+        if settings.epsilon is not None and settings.bits is None:
+            raise SpecprivError(
+                f"{key}.epsilon needs {key}.bits: only a finite upload is randomised."
+            )
+        if settings.psi is not None and count:
+            raise SpecprivError(f"{key} sets both psi and count; set one of them to null.")
+        if count > latent:
+            raise SpecprivError(f"{key}.count={count} exceeds the code's {latent} dimensions.")
+        if settings.bits is not None and count > settings.bits:
+            raise SpecprivError(f"{key}.bits must give each of the {count} dimensions a bit.")
+
+    @classmethod
+    def stages(cls, task: "Task", settings: IndicatorSettings) -> list[Stage]:
+        return [marking.stage(task)]
+
+    @classmethod
+    def custom(cls, task: "Task", name: str) -> dict[str, str]:
+        chooser = task.supplied.selection
+        return {"selection": custom.describe(chooser)} if chooser and name == _SELECTABLE else {}
+
+    @classmethod
+    def fit(cls, task: "Task", name: str, settings: IndicatorSettings) -> tuple[Any, Results]:
+        beta, ranked = marking.beta_of(task), _ranking(task, settings)
+        limit = min(settings.max_dims or len(beta), settings.bits or len(beta))
+        warnings: list[str] = []
+        wanted = None
+        if task.supplied.selection and name == _SELECTABLE:
+            wanted = selection.checked(task.supplied.selection(beta), len(beta))
+        elif settings.psi is not None:
+            wanted = selection.by_psi(beta, settings.psi)
+        elif settings.count is not None:
+            wanted = ranked[: settings.count]
+            if len(wanted) < settings.count:
+                warnings.append(f"Only {len(wanted)} dimensions are in use; the rest collapsed.")
+        if wanted is None:
+            best = _by_accuracy(task, settings, ranked[:limit], warnings)
+        else:
+            best = _candidate(task, settings, wanted[:limit])
+            if len(wanted) > limit:
+                warnings.append(
+                    f"max_dims or bits cut the selection from {len(wanted)} to {limit}."
+                )
+        return best.policy, {
+            "kept": list(best.policy.kept),
+            "radices": best.policy.radices,
+            "carrier": best.carrier,
+            "warnings": warnings + selection.remarks(best.policy.kept, ranked, len(beta)),
+        }
+
+    @classmethod
+    def load(
+        cls, task: "Task", settings: IndicatorSettings, arrays: dict[str, Any], results: Results
+    ) -> Self:
+        counts = None if results["radices"] is None else tuple(results["radices"])
+        return cls(kept=tuple(results["kept"]), counts=counts, **arrays)
+
+    @property
+    def length(self) -> int:
+        return len(self.kept)
+
+    @property
+    def radices(self) -> tuple[int, ...] | None:
+        return self.counts
+
+    def protect(self, codes: Any) -> Array:
+        values = codes[:, np.array(self.kept, np.int32)]
+        return values if self.edges is None else (values[..., None] > self.edges[None]).sum(-1)
+
+    def latent(self, values: Any) -> Array:
+        if self.levels is not None:
+            values = jnp.asarray(self.levels)[jnp.arange(self.length)[None], values]
+        # One gather from [carrier, values], since a scatter has no simple ONNX form.
+        sources = np.arange(len(self.carrier))
+        sources[list(self.kept)] = len(sources) + np.arange(self.length)
+        return jnp.hstack([jnp.tile(self.carrier, (len(values), 1)), values])[:, sources]
+
+    def received(self, codes: np.ndarray) -> np.ndarray:
+        """The codes (n, latent) that the server has, when the client had these."""
+        return np.asarray(self.latent(self.protect(codes)))
+
+    @property
+    def kept_dims(self) -> tuple[int, ...]:
+        return self.kept
+
+    @property
+    def carrier_code(self) -> Array:
+        return jnp.asarray(self.carrier)
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        if self.levels is None:
+            return values
+        return np.asarray(self.levels)[np.arange(self.length)[None], values]
+
+    def describe(self, settings: IndicatorSettings) -> dict[str, Any]:
+        unused = ["carrier"]  # the results say which one was chosen
+        if settings.psi is not None:
+            unused += ["ranking", "tolerance"]
+        if settings.count is not None:
+            unused += ["tolerance"]
+        return {k: v for k, v in super().describe(settings).items() if k not in unused}
+
+    def summary(self) -> str:
+        return f"dimensions {list(self.kept)}"
+
+    def objections(self, task: "Task", results: Results) -> list[str]:
+        sampled = results["carrier"] == "sample"
+        return ["has a carrier that is somebody's picture."] if sampled else []
+
+    def curves(self, task: "Task", settings: IndicatorSettings) -> dict[str, Curve]:
+        """The Indicator's best dimensions, unquantised, on the better carrier."""
+        ranked = functools.cache(lambda: _ranking(task, settings))
+
+        def variant(count: int) -> Variant:
+            def answers(rows: np.ndarray) -> np.ndarray:
+                policy = _candidate(task, IndicatorSettings(), ranked()[:count]).policy
+                return task.answers(policy.received(task.codes(rows)))
+
+            def features(rows: np.ndarray) -> np.ndarray:
+                return task.codes(rows)[:, ranked()[:count]]
+
+            return Variant({"dimensions": count}, features, answers, finite=False)
+
+        stage = task.folder.indicator
+        active = selection.active(np.array(stage.results["kl"]))
+        counts = range(1, active + 1) if active <= 10 else (1, 2, 4, 8, 16, 32)
+        variants = [variant(count) for count in counts if count <= active]
+        return {"dimensions": Curve([stage.hash, settings.ranking], variants)}
+
+    def galleries(self, task: "Task", rows: np.ndarray) -> list[Gallery]:
+        return carriers.galleries(task, self, rows) if task.stack.lookup is None else []
+
+
+def build(kept: Sequence[int], means: np.ndarray, bits: int | None) -> IndicatorPolicy:
+    """A policy on the prior's mean. `kept` starts with the most needed dimension.
+
+    `bits` are dealt out in that order, and each dimension is cut at the quantiles of `means`.
+    """
+    policy = IndicatorPolicy(jnp.zeros(means.shape[1]), tuple(int(d) for d in kept[:bits]))
+    if bits is None:
+        return policy
+    if not policy.kept:
+        return policy.replace(counts=())
+    each, spare = divmod(bits, policy.length)
+    counts = [2 ** min(each + (i < spare), _MAX_BITS_PER_DIMENSION) for i in range(policy.length)]
+    edges = np.full((policy.length, counts[0] - 1), np.inf, np.float32)
+    levels = np.zeros((policy.length, counts[0]), np.float32)
+    for row, (dimension, count) in enumerate(zip(policy.kept, counts, strict=True)):
+        marks = np.quantile(means[:, dimension], np.arange(1, 2 * count) / (2 * count))
+        levels[row, :count], edges[row, : count - 1] = marks[::2], marks[1::2]
+    return policy.replace(counts=tuple(counts), edges=edges, levels=levels)
+
+
+class _Candidate(NamedTuple):
+    policy: IndicatorPolicy
+    carrier: str
+    score: float  # balanced accuracy on validation data
+
+
+def _ranking(task: "Task", settings: IndicatorSettings) -> list[int]:
+    kl, weights, rows = np.array(task.folder.indicator.results["kl"]), None, task.train_rows
+    if settings.ranking == "weighted":
+        weights = selection.separation(task.codes(rows), task.teacher_logits(rows).argmax(1))
+    return selection.ranking(marking.beta_of(task), kl, weights)
+
+
+def _candidate(task: "Task", settings: IndicatorSettings, kept: Sequence[int]) -> _Candidate:
+    """The policy that keeps these dimensions, on the allowed carrier that validates best."""
+    policy = build(kept, task.codes(task.train_rows), settings.bits)
+    choices = []
+    for name in ("prior", "fitted") if settings.carrier == "auto" else (settings.carrier,):
+        trial = policy.replace(carrier=carriers.make(task, policy, name))
+        answers = task.answers(trial.received(task.codes(task.validation_rows)))
+        choices.append(_Candidate(trial, name, task.score(answers)))
+    return max(choices, key=lambda choice: choice.score)
+
+
+def _by_accuracy(
+    task: "Task", settings: IndicatorSettings, ranked: list[int], warnings: list[str]
+) -> _Candidate:
+    """The fewest of the ranked dimensions that are within the tolerance of the best."""
+    keeping = functools.cache(lambda count: _candidate(task, settings, ranked[:count]))
+    whole = task.score(task.answers(task.codes(task.validation_rows)))
+    # A fitted carrier can beat the full reconstruction, so the target follows the better one.
+    target = max(whole, keeping(len(ranked)).score) - settings.tolerance
+    chosen = keeping(selection.fewest(lambda count: keeping(count).score, len(ranked), target))
+    if chosen.score < target:
+        warnings.append(
+            f"With its limit of {len(ranked)} dimensions, balanced accuracy on validation data is "
+            f"{chosen.score:.3f}, below the target of {target:.3f}."
+        )
+    return chosen

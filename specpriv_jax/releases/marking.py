@@ -1,0 +1,88 @@
+"""The Indicator's stage: it marks the dimensions of the code that the task model needs."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from specpriv_jax.data.splits import subsample
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.objectives import vae
+from specpriv_jax.objectives.indicator import calibrate
+from specpriv_jax.phases import indicator
+from specpriv_jax.store.records import Results
+from specpriv_jax.store.stage import Stage
+
+if TYPE_CHECKING:
+    from specpriv_jax.pipeline.task import Task
+
+_SENSITIVITY_ROWS = 1024
+
+
+def stage(task: "Task") -> Stage:
+    """How the Indicator is trained."""
+    build = functools.partial(_train, task)
+    return Stage("indicator", task.folder.indicator, build, ("seed", "indicator"), shared=True)
+
+
+def beta_of(task: "Task") -> np.ndarray:
+    """The trained Indicator, (latent,). The task needs the dimensions whose |beta| is small."""
+    return task.current(task.folder.indicator).params()
+
+
+def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
+    """The Indicator's problem, calibrated on the task model's sensitivity to each dimension."""
+    config, (mean, log_variance) = task.config.indicator, task.posterior(task.train_rows)
+    steps = config.steps(len(task.corpus.splits.train))
+    problem = indicator.Problem(config, task.serving_stack, steps)
+    generator = np.random.default_rng(task.seed("sensitivity"))
+    rows = subsample(np.arange(len(mean)), _SENSITIVITY_ROWS)
+    noise = generator.standard_normal(mean.shape, np.float32)
+    z = mean + np.exp(log_variance / 2) * noise
+    signs = generator.choice(np.array([-1, 1], np.float32), (len(mean), len(task.classes)))
+    sensitivity = map_rows(indicator.squared_gradients, problem, (z, signs), rows).mean(0)
+    lam, beta = calibrate(sensitivity, config.delta, config.distance == "squared")
+    # Outputs saturate, so gradients overstate what full noise on the marked dimensions costs.
+    # Lambda's reward for that noise must stay well below its real cost.
+    marked = beta < 1
+    noisy = z + config.delta * marked * noise
+    cost = float(map_rows(indicator.distances, problem, (z, noisy), rows).mean())
+    if cost > 0:
+        lam = min(lam, cost / (3 * config.delta * int(marked.sum())))
+    problem = problem.replace(
+        unit=np.float32(lam / config.lam if config.calibrate else 1),
+        start=beta if config.start == "sensitivity" else None,
+    )
+    return problem, {
+        "lambda": lam if config.calibrate else config.lam,
+        "calibrated_lambda": lam,
+        "sensitivity": sensitivity.tolist(),
+        "kl": np.asarray(vae.kl_by_dimension(mean, log_variance)).mean(0).tolist(),  # type: ignore[arg-type]
+    }
+
+
+def fit(
+    task: "Task", problem: indicator.Problem, rows: np.ndarray, seed: int, loop: Loop
+) -> np.ndarray:
+    """Trains beta on `rows`. The encoder is frozen, so each image is encoded only once.
+
+    With a `pool`, the clean samples and the task model's outputs on them are also made only once.
+    """
+    size, pool = problem.config.batch_size, problem.config.pool
+    count = min(problem.steps * size, pool or len(rows))
+    mean, log_variance = task.posterior(subsample(rows, count))
+    columns = {"mean": mean, "log_variance": log_variance}
+    if pool:
+        columns = {name: np.resize(x, (count, x.shape[1])) for name, x in columns.items()}
+        noise = np.random.default_rng(seed).standard_normal(columns["mean"].shape, np.float32)
+        z = columns["mean"] + np.exp(columns["log_variance"] / 2) * noise
+        columns |= {"noise": noise, "clean": map_rows(indicator.outputs, problem, z)}
+    return run_phase(indicator, problem, Feed(columns, np.arange(count), size, seed), loop)
+
+
+def _train(task: "Task", loop: Loop) -> Results:
+    problem, results = calibrated_problem(task)
+    fit(task, problem, task.corpus.splits.train, task.seed("indicator"), loop)
+    return results

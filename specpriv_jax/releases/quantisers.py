@@ -1,0 +1,114 @@
+"""Turns a client's logits into one index, made of a class and a level of confidence."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from specpriv_jax.releases.parity import equalise
+
+Array = jax.Array
+
+
+class Quantiser(struct.PyTreeNode):
+    """From a client's logits to the index `class * levels + level`.
+
+    The logits are (n, classes + hidden columns): the task's, then the hidden attributes'.
+    """
+
+    classes: int = struct.field(pytree_node=False)
+    edges: Array | None = None  # (classes, levels - 1), on the class's margin
+    # The rest exists only where attributes are hidden.
+    class_rates: Array | None = None
+    hidden_rates: Array | None = None
+    class_shift: Array | None = None  # (hidden columns, classes)
+    edge_shift: Array | None = None  # (classes, levels - 1, hidden columns)
+
+    @property
+    def levels(self) -> int:
+        """How many levels of confidence each class has."""
+        return 1 if self.edges is None else self.edges.shape[1] + 1
+
+    def __call__(self, logits: Any) -> Array:
+        """The indices (n,)."""
+        scores = logits[:, : self.classes]
+        if self.class_shift is not None:
+            scores = self.utilities(logits) - self.beliefs(logits) @ self.class_shift
+        chosen = scores.argmax(1)
+        if self.edges is None:
+            return chosen
+        edges = jnp.asarray(self.edges)[chosen]
+        if self.edge_shift is not None:
+            edges += jnp.einsum(
+                "nlk,nk->nl", jnp.asarray(self.edge_shift)[chosen], self.beliefs(logits)
+            )
+        return chosen * self.levels + (self.margins(logits, chosen)[:, None] > edges).sum(1)
+
+    def margins(self, logits: Any, chosen: Any) -> Array:
+        """How far the chosen class's logit leads the next, (n,)."""
+        own = jax.nn.one_hot(chosen, self.classes, dtype=bool)
+        task = logits[:, : self.classes]
+        return jnp.where(own, task, 0).sum(1) - jnp.where(own, -jnp.inf, task).max(1)
+
+    def utilities(self, logits: Any) -> Array:
+        """Each answer's expected gain in balanced accuracy, p(class | x) / p(class)."""
+        balanced = jax.nn.softmax(logits[:, : self.classes])
+        return balanced / (balanced @ jnp.asarray(self.class_rates))[:, None]
+
+    def beliefs(self, logits: Any) -> Array:
+        """Each hidden column's probability less its mean, (n, hidden columns)."""
+        return jax.nn.sigmoid(logits[:, self.classes :]) - jnp.asarray(self.hidden_rates)[None]
+
+
+def fit_quantiser(
+    logits: np.ndarray, teacher: np.ndarray, bits: int, hidden: np.ndarray | None = None
+) -> Quantiser:
+    """Fits on validation data: the client's logits, the task model's probabilities, and the
+    hidden attributes' columns. Each class gets 2^bits // classes equally common levels."""
+    classes = teacher.shape[1]
+    quantiser = Quantiser(classes)
+    if hidden is not None:
+        counts = np.bincount(teacher.argmax(1), minlength=classes) + 1
+        quantiser = quantiser.replace(
+            class_rates=jnp.float32(counts / counts.sum()),
+            hidden_rates=jax.nn.sigmoid(logits[:, classes:]).mean(0),
+        )
+        beliefs = np.asarray(quantiser.beliefs(logits))
+        shift = equalise(np.asarray(quantiser.utilities(logits)), beliefs, hidden)
+        quantiser = quantiser.replace(class_shift=shift)
+    levels = 2**bits // classes
+    if levels == 1:
+        return quantiser
+    chosen = np.asarray(quantiser(jnp.asarray(logits)))
+    margins = np.asarray(quantiser.margins(logits, chosen))
+    edges = np.zeros((classes, levels - 1), np.float32)
+    shifts = np.zeros((*edges.shape, logits.shape[1] - classes), np.float32)
+    for answer in np.unique(chosen):
+        rows = chosen == answer
+        edges[answer] = np.quantile(margins[rows], np.arange(1, levels) / levels)
+        if hidden is None:
+            continue
+        spread, centre = margins[rows].std() + 1e-6, beliefs[rows].mean(0)
+        for level, edge in enumerate(edges[answer]):
+            scores = np.stack([np.zeros(rows.sum()), (margins[rows] - edge) / spread], axis=1)
+            shift = equalise(scores, beliefs[rows] - centre, hidden[rows])
+            shifts[answer, level] = spread * (shift[:, 1] - shift[:, 0])
+        edges[answer] -= shifts[answer] @ centre
+    return quantiser.replace(edges=edges, edge_shift=None if hidden is None else shifts)
+
+
+def codeword_scores(quantiser: Quantiser, indices: np.ndarray, teacher: np.ndarray) -> np.ndarray:
+    """What each codeword stands for: the task model's mean probabilities on its images.
+
+    The codeword's own class always keeps the highest score, so that every class is reachable.
+    """
+    classes = quantiser.classes
+    own = np.repeat(np.eye(classes), quantiser.levels, axis=0)
+    totals = 0.5 * own + 0.5 / classes  # one imagined image, for codewords that none maps to
+    np.add.at(totals, indices, teacher)
+    scores = totals / totals.sum(1, keepdims=True)
+    lead = (scores * own).sum(1) - (scores * (1 - own)).max(1)
+    mix = np.clip((0.1 - lead) / (1 - lead), 0, 1)[:, None]
+    return ((1 - mix) * scores + mix * own).astype(np.float32)

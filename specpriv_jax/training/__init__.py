@@ -1,1 +1,0 @@
-"""Runs the phases on real data: plans a run, then trains what it lacks."""
