@@ -5,7 +5,8 @@ import tempfile
 _SCRATCH = tempfile.mkdtemp(prefix="specpriv-tests-")
 # Set before JAX starts, and inherited by the commands that tests run.
 os.environ.update(
-    JAX_PLATFORMS="cpu",
+    JAX_DEFAULT_MATMUL_PRECISION="highest",  # tolerances assume true float32
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",  # workers and their commands share a GPU
     JAX_NUM_CPU_DEVICES="1",  # tests of several devices start their own processes
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # compiling takes longer than running these small models
     JAX_NUMPY_RANK_PROMOTION="raise",
@@ -15,6 +16,8 @@ os.environ.update(
     SPECPRIV_MIRROR=f"file://{_SCRATCH}/no-mirror",
     TFDS_DATA_DIR=f"{_SCRATCH}/tfds",
 )
+if os.environ.setdefault("JAX_PLATFORMS", "cpu") != "cpu":
+    os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")  # for exact resuming
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_SCRATCH}/compiled")
 if (worker := os.getenv("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     # JAX processes that share cores slow each other badly.

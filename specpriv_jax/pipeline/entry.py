@@ -115,10 +115,7 @@ def _flags(data: object, task_model: Given | None, seed: int | None) -> dict[str
 def _introduce(task: Task) -> None:
     """Says what was understood of the data, before any training."""
     dataset, splits = task.corpus.dataset, task.corpus.splits
-    described = (
-        line for member in task.members for line in overview.describe(dataset, member.name)
-    )
-    for line in dict.fromkeys(described):
+    for line in overview.describe(dataset, *(member.name for member in task.members)):
         say(line)
     sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in splits._asdict().items())
     say(f"Splits: {sizes}.")

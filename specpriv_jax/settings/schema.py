@@ -31,8 +31,8 @@ class EncoderConfig:
 
     source: str | None = None
     size: Annotated[int, Range(14, 1024)] = 112
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[Positive, ...] = (1.0,)
+    mean: tuple[float, ...] = ()
+    std: tuple[Positive, ...] = ()
     features: Annotated[int, Range(1, 768)] = 256
     spectrum: Annotated[int, Range(1, 256)] = 64
     band: Annotated[int, Range(2, 32)] = 12

@@ -91,7 +91,7 @@ class StageFolder:
         return params
 
     def save(self, params: Any) -> None:
-        """Stores the outcome of a stage that has no steps to resume."""
+        """Stores the outcome of an unfinished stage that has no steps to resume."""
         shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
         checkpoints.save(self.folder / CHECKPOINTS, 1, {"params": params})
 
