@@ -63,7 +63,8 @@ def develop(image: Image.Image, name: str, version: int, white_level: float | No
         picture = _opaque(picture)
         if version > 1 and (profile := image.info.get("icc_profile")):
             picture = _in_srgb(picture, profile)
-        if picture.mode not in ("L", "RGB"):
+        keeps_luma = version == 1 and picture.mode == "YCbCr"  # RGB would round its grey otherwise
+        if picture.mode not in ("L", "RGB") and not keeps_luma:
             picture = picture.convert("RGB")
     picture.info = {}
     return picture
