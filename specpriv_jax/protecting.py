@@ -3,7 +3,7 @@
 import io
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -13,7 +13,7 @@ from PIL import Image
 from specpriv_jax.console import progress, say
 from specpriv_jax.data.cells import folded
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import write_bytes
+from specpriv_jax.files import write_bytes, writing
 from specpriv_jax.run import Run
 
 _BATCH = 32
@@ -21,34 +21,49 @@ _MAX_STEM_BYTES = 255 - len(".upload")  # file systems allow names of 255
 
 
 def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
-    """Writes `<stem>.upload` and `<stem>.png` for each file. Returns how many were unreadable."""
-    out.mkdir(parents=True, exist_ok=True)
+    """Writes `<stem>.upload` and `<stem>.png` for each file. Returns how many were unreadable.
+
+    The picture is what the server's model sees; with several tasks, each one's, side by side.
+    """
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
     taken = {folded(path.stem) for path in out.iterdir() if path.suffix in (".upload", ".png")}
-    protect, restore, failures = jax.jit(run.protect), jax.jit(run.restore), 0
+    protect = jax.jit(run.protect)
+    restorers = [jax.jit(run.for_task(task).restore) for task in run.tasks]
+    failures = 0
     with progress("protecting", len(files)) as bar:
         for start in range(0, len(files), _BATCH):
-            batch, images = files[start : start + _BATCH], []
-            for file in batch:
-                try:
-                    images.append((file, run.preprocess(file)))
-                except SpecprivError as error:
-                    say(f"Skipped: {error}")
-                    failures += 1
-            if images:
-                values = np.asarray(protect(_padded([image for _, image in images])))
-                uploads = [run.to_bytes(row) for row in values[: len(images)]]
-                views = np.asarray(restore(_padded([run.from_bytes(x) for x in uploads])))
-                for (file, _), upload, view in zip(images, uploads, views, strict=False):
+            batch = files[start : start + _BATCH]
+            readable, images = _preprocess(run, batch)
+            failures += len(batch) - len(readable)
+            if readable:
+                uploads = [run.to_bytes(row) for row in _apply(protect, images)]
+                received = [run.from_bytes(upload) for upload in uploads]
+                views = [_apply(restore, received) for restore in restorers]
+                for row, file in enumerate(readable):
                     stem = _free_stem(file, taken)
-                    write_bytes(out / f"{stem}.png", _png(view))
-                    write_bytes(out / f"{stem}.upload", upload)
+                    write_bytes(out / f"{stem}.png", _png([view[row] for view in views]))
+                    write_bytes(out / f"{stem}.upload", uploads[row])
             bar.update(len(batch))
     return failures
 
 
-def _padded(rows: list[np.ndarray]) -> np.ndarray:
-    """A full batch, so that one compilation serves all."""
-    return np.stack(rows + rows[-1:] * (_BATCH - len(rows)))
+def _preprocess(run: Run, files: Sequence[Path]) -> tuple[list[Path], list[np.ndarray]]:
+    """The files that can be read, and their images. The others are named."""
+    readable, images = [], []
+    for file in files:
+        try:
+            images.append(run.preprocess(file))
+            readable.append(file)
+        except SpecprivError as error:
+            say(f"Skipped: {error}")
+    return readable, images
+
+
+def _apply(function: Callable[[np.ndarray], jax.Array], rows: list[np.ndarray]) -> np.ndarray:
+    """Pads the rows to a full batch, so that one compilation serves all."""
+    padded = np.stack(rows + rows[-1:] * (_BATCH - len(rows)))
+    return np.asarray(function(padded))[: len(rows)]
 
 
 def _free_stem(file: Path, taken: set[str]) -> str:
@@ -68,7 +83,14 @@ def _shortened(name: str, most_bytes: int) -> str:
     return name
 
 
-def _png(image: np.ndarray) -> bytes:
-    pixels, file = (image * 255).round().astype(np.uint8), io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(file, "PNG")
+def _png(views: Sequence[np.ndarray]) -> bytes:
+    """Pictures in [0, 1], each (height, width, channels), in a row on white."""
+    height, _, channels = np.max([view.shape for view in views], axis=0)
+    strip = np.ones((height, sum(view.shape[1] for view in views), channels), np.float32)
+    left = 0
+    for view in views:
+        strip[: view.shape[0], left : left + view.shape[1]] = view
+        left += view.shape[1]
+    pixels, file = (strip * 255).round().astype(np.uint8), io.BytesIO()
+    Image.fromarray(pixels[..., 0] if channels == 1 else pixels).save(file, "PNG")
     return file.getvalue()

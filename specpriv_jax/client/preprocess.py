@@ -63,11 +63,6 @@ class Preprocessing:
         return {name: value for name, value in fields.items() if value is not None}
 
 
-def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
-    """Decodes a file at its full size, by version 1. Errors call it `name`."""
-    return Preprocessing(1, 3).open(file, name)
-
-
 def cut(
     image: Image.Image | np.ndarray,
     shape: tuple[int, int, int],

@@ -162,13 +162,3 @@ def _groups(hashes: np.ndarray, identities: np.ndarray | None) -> np.ndarray:
         links = sparse.csgraph.connected_components(graph, directed=False)[1][links]
     _, first, group = np.unique(links, return_index=True, return_inverse=True)
     return first[group]
-
-
-def pictures(source: Source, transform: Any, limit: int | None, report: Any = say) -> Any:
-    """Superseded by `sources.originals`."""
-    rows = decoding.spread(source.count, limit)
-    for row, item in zip(rows, decoding.items(source, rows), strict=True):
-        try:
-            yield row, decoding.transformed(item, transform, Preprocessing(1, 3))
-        except SpecprivError as error:
-            report(f"Skipped: {error}")

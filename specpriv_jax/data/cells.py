@@ -15,6 +15,7 @@ _ANSWERS = {
 }
 _PLACEHOLDERS = frozenset({"", "-", "?", "#n/a", "n/a", "na", "nan", "none", "null"})
 _UNKNOWNS = _PLACEHOLDERS | {".", "--", "<na>", "\\n", "missing", "unk", "unknown", "\N{EM DASH}"}
+_FAILED_NUMBER = re.compile(r"[+-]?inf(inity)?|#[\w/]+[!?]")  # such as a spreadsheet's #DIV/0!
 # Each way to write a number, as (its pattern, the mark between thousands, the decimal mark).
 _NOTATIONS = (
     (r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?", ",", "."),
@@ -35,7 +36,7 @@ def heading_key(name: str) -> str:
 
 def words_of(name: str) -> list[str]:
     """The runs of letters in a name such as `seg_train2` or `PatientAge`, in lower case."""
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def canonical(cell: str) -> str:
@@ -55,6 +56,11 @@ def class_key(name: str) -> str:
 def is_unknown(cell: str) -> bool:
     """Whether a cell that should hold a number or a person says that there is none."""
     return canonical(cell) in _UNKNOWNS
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether the cell is a number in some notation."""
+    return any(re.fullmatch(pattern, canonical(cell)) for pattern, _, _ in _NOTATIONS)
 
 
 def label_of(cells: Sequence[str]) -> Label:
@@ -85,7 +91,7 @@ def numbers_of(cells: Sequence[str]) -> np.ndarray:
     texts = {
         cell: folded(cell).replace("\N{MINUS SIGN}", "-").replace(" ", "")
         for cell in dict.fromkeys(cells)
-        if not is_unknown(cell)
+        if not is_unknown(cell) and not _FAILED_NUMBER.fullmatch(folded(cell))
     }
     readings, misfits = [], []
     for pattern, thousands, decimal in _NOTATIONS:

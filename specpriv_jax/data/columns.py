@@ -63,19 +63,23 @@ def _people(column: Sequence[str], reader: int) -> np.ndarray:
 def _meaning(
     name: str, column: Sequence[str], kind: str | None, reader: int
 ) -> Label | np.ndarray | str:
-    """The column as a label or as measurements, or else the reason why it is neither."""
+    """The column as a label or as measurements, or else the reason why it is neither.
+
+    A stray word spoils a column of many numbers: it does not make each number a class.
+    """
     label = cells.label_of(column)
-    count, obstacle = len(label.classes), ""
+    count, obstacle, is_spoilt = len(label.classes), "", False
     if kind == "number" or (kind is None and reader > 1 and count > measurements.FEW):
         try:
             values = cells.numbers_of(column)
         except ValueError as error:
             obstacle = f", and {error}"
+            is_spoilt = sum(map(cells.looks_numeric, label.classes)) > 0.8 * count
         else:
             if kind == "number" or measurements.is_measurement(name, values):
                 return values
     most = MAX_CLASSES if kind else min(MAX_CLASSES, measurements.FEW + len(column) // 2)
-    if kind != "number" and count <= most:
+    if kind != "number" and count <= most and not is_spoilt:
         return label
     return f"it has {count:,} different values{obstacle}"
 

@@ -15,7 +15,7 @@ from specpriv_jax.data.cells import class_key, heading_key
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.data import NEWEST_READER, DataConfig
 
-__all__ = ["Table", "class_key", "read"]
+__all__ = ["NoFileColumnError", "Table", "class_key", "read"]
 
 FILE_COLUMNS = ("path", "file", "filename", "image", "image_id")
 MAX_BYTES = 500_000_000

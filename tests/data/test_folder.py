@@ -168,7 +168,7 @@ def test_each_column_is_given_a_role_and_the_user_is_told(tmp_path):
     [
         (["1.250", "2e1", "NA", "\N{MINUS SIGN}3"], [1.25, 20, np.nan, -3]),
         (["1,25", "1,250", "1.000,5"], [1.25, 1.25, 1000.5]),
-        (["1,250", "1,250.5", ""], [1250, 1250.5, np.nan]),
+        (["1,250", "1,250.5", "#DIV/0!", "-Inf"], [1250, 1250.5, np.nan, np.nan]),
     ],
 )
 def test_numbers_in_either_notation(column, expected):
@@ -191,3 +191,8 @@ def test_class_folders_count_where_metadata_has_no_labels(tmp_path, text):
     (tmp_path / "metadata.csv").write_text(text)
     np.savez(tmp_path / "features.npz", features=np.zeros(2))
     assert labels_of(load(tmp_path)) == {"class": ["cat", "dog"]}
+
+
+def test_a_stray_word_does_not_turn_measurements_into_classes(tmp_path):
+    found = load(with_table(tmp_path, "age", [*map(str, range(30, 60)), "over 90"])).annotations
+    assert not found.labels and "'over 90' is not a number" in found.left_out["age"]
