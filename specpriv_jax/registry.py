@@ -59,6 +59,9 @@ PROVIDERS: "Registry[type[Provider]]" = Registry(
         "resnet18": "specpriv_jax.providers.trained:Trained",
         "function": "specpriv_jax.providers.function:Function",
         "onnx": "specpriv_jax.providers.graph:OnnxModel",
+        "probe": "specpriv_jax.providers.probe:Probe",
+        "recorded": "specpriv_jax.providers.recorded:Recorded",
+        "remote": "specpriv_jax.providers.remote:Remote",
     },
 )
 RELEASES: "Registry[ReleaseKind]" = Registry(

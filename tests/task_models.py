@@ -21,12 +21,13 @@ PHOTOS = _COLOURS.repeat(16, 1).repeat(16, 2)
 MEANS = PHOTOS.mean((1, 2)) / 255  # each channel's
 REDDER = MEANS[:, 0] - MEANS[:, 2]
 ROWS = np.arange(COUNT)
+NAMES = [f"{row:03}.png" for row in ROWS]
 
 
 def corpus_of(classes=("blue", "red"), values=REDDER > 0):
     labels = {"hue": Label(np.int32(values), classes)}
     annotations = Annotations(labels, official_test=ROWS >= 130)
-    dataset = Dataset(PHOTOS, annotations, ROWS, "colours")
+    dataset = Dataset(PHOTOS, annotations, ROWS, "colours", NAMES)
     splits = Splits(*np.split(ROWS, [90, 125, 130]))
     return Corpus(dataset, splits, "key", lambda transform, rows: map(transform, PHOTOS[rows]))
 

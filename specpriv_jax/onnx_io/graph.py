@@ -14,7 +14,6 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, helper
 
-from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.onnx_io import nodes
 
@@ -120,18 +119,6 @@ def read(path: Path, output: str | None = None) -> Graph:
         found = ", ".join(map(helper.printable_value_info, graph.inputs))
         raise SpecprivError(f"{path} must take one batch of images with four axes, not {found}.")
     return graph
-
-
-def require_agreement(graph: Graph, x: np.ndarray) -> np.ndarray:
-    """The outputs for the inputs `x`, provided that JAX and onnxruntime give the same ones."""
-    graph.require_operators()
-    with jax.default_matmul_precision("highest"):
-        ours = np.asarray(jax.jit(graph)(graph.weights, x))
-    theirs = run_session(session_of(graph.content, "the task model"), x)
-    gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-    if not gap <= 1e-3 * (1 + np.abs(theirs).max()):
-        raise SpecprivError(f"The model's outputs in JAX differ from onnxruntime's by {gap:.3g}.")
-    return ours
 
 
 def _load(path: Path) -> onnx.ModelProto:

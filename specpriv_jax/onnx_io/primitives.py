@@ -207,6 +207,7 @@ RULES: dict[str, Rule] = {
     "expm1": lambda b, e, x: b("Sub", b("Exp", x), _one(e)),
     "gather": _gather,
     "integer_pow": _power,
+    "is_finite": lambda b, _, x: b("Not", b("Or", b("IsInf", x), b("IsNaN", x))),
     "log1p": lambda b, e, x: b("Log", b("Add", x, _one(e))),
     "ne": lambda b, _, x, y: b("Not", b("Equal", x, y)),
     "reduce_max": _reduce("ReduceMax"),

@@ -1,6 +1,7 @@
 """What several kinds of task model do alike."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -20,8 +21,16 @@ def refuse_changes(settings: TaskModelConfig, names: Iterable[str], applies: str
     for name in names:
         if getattr(settings, name) != getattr(defaults, name):
             raise SpecprivError(f"task_model.{name} applies only {applies}.")
-    if len(settings.size) > 2:
-        raise SpecprivError("task_model.size must be one number, or a height and a width.")
+
+
+def is_file(given: object) -> bool:
+    """Whether what the user passed is a path, and not an address or code."""
+    return isinstance(given, os.PathLike) or (isinstance(given, str) and "://" not in given)
+
+
+def is_table(given: object) -> bool:
+    """Whether it is the path of a table."""
+    return is_file(given) and str(given).lower().endswith((".csv", ".tsv"))
 
 
 def labelled(rows: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -147,7 +147,9 @@ class Function(Live):
         return self._traced, {}
 
     def _outside(self) -> Classify:
-        return super()._outside() if self.can_be_asked else Absent(self._absence)
+        if not self.can_be_asked:
+            return Absent(self._absence)
+        return self._traced or super()._outside()
 
     @functools.cached_property
     def _head(self) -> Head:

@@ -1,7 +1,6 @@
 """A user's ONNX classifier. onnxruntime gives its answers, and JAX its gradients if it can."""
 
 import functools
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +8,9 @@ import numpy as np
 from specpriv_jax.client.sessions import session_of
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import write_bytes
 from specpriv_jax.onnx_io.runtime import run_model
+from specpriv_jax.providers import common
 from specpriv_jax.providers.base import Classify, Given, Served
 from specpriv_jax.providers.live import Live
 from specpriv_jax.providers.view import Layout, layouts
@@ -29,8 +28,7 @@ class OnnxModel(Live):
     @staticmethod
     def claims(given: Given) -> bool:
         """Any file that is no table."""
-        text = str(given).lower()
-        return not callable(given) and "://" not in text and not text.endswith((".csv", ".tsv"))
+        return common.is_file(given) and not common.is_table(given)
 
     @property
     def name(self) -> str:
@@ -39,10 +37,7 @@ class OnnxModel(Live):
 
     def reopened(self) -> Given | None:
         """The file that was passed, or else the stage's copy."""
-        if self.brief.given is not None:
-            return self.brief.given
-        copy = self.brief.stage.folder / MODEL_FILE
-        return copy if copy.exists() else None
+        return self._given_or_kept(MODEL_FILE)
 
     def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
         """Keeps a copy of the file, and records its answers."""
@@ -59,12 +54,9 @@ class OnnxModel(Live):
     def _graph(self) -> "Graph":
         from specpriv_jax.onnx_io import graph
 
-        path = self.reopened()
-        if path is None:
-            raise self._not_passed()
-        found = graph.read(Path(str(path)).expanduser(), self.brief.settings.output_name)
-        if self.brief.given is None and found.name != self._stored_name:
-            raise SpecprivError(f"{path} is damaged: it is not the model that was imported.")
+        path = self._path_of(self.reopened())
+        found = graph.read(path, self.brief.settings.output_name)
+        self._require_intact(path, found.name)
         return found
 
     @functools.cached_property

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from specpriv_jax.data.cells import class_key
 from specpriv_jax.data.records import MAX_CLASSES, Label
-from specpriv_jax.data.table import class_key
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.settings.task_model import TaskModelConfig
 
@@ -45,7 +45,8 @@ class Head:
         else:
             scores = outputs if kind == "logits" else jnp.log(jnp.maximum(outputs, 1e-30))
             scores = self._summed(scores) if self.groups else scores
-        return (scores - scores.mean(1, keepdims=True))[:, np.array(self.order)]
+        scores = scores[:, np.array(self.order)]
+        return scores - scores.mean(1, keepdims=True)
 
     @property
     def _is_multi_label(self) -> bool:
@@ -148,13 +149,17 @@ def names_of(settings: TaskModelConfig, label: Label | None) -> tuple[str, ...]:
     names = tuple(groups_of(settings))
     if len(names) != 1:
         return names or settings.classes
-    key = class_key(names[0])
+    return pair_with(names[0], label)
+
+
+def pair_with(name: str, label: Label | None) -> tuple[str, str]:
+    """The two classes of a model that scores only the class `name`, which comes second."""
     pair = label.classes if label and len(label.classes) == 2 else ()
     for known in (pair, _NO_YES):
-        others = [name for name in known if class_key(name) != key]
+        others = [other for other in known if class_key(other) != class_key(name)]
         if len(others) == 1:
-            return others[0], names[0]
-    return f"not {names[0]}", names[0]
+            return others[0], name
+    return f"not {name}", name
 
 
 def align(given: tuple[str, ...], width: int, task: str, label: Label | None) -> Alignment:

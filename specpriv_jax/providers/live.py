@@ -66,15 +66,16 @@ class Live(Own):
         outputs = ledger.read()
         results = self._record(task, corpus, outputs)
         if obstacle := self._obstacle(corpus, outputs):
-            say(f"task model: no gradients, since {obstacle}. An imitation stands in for them.")
+            say(f"task model: no gradients ({obstacle}), so an imitation stands in where needed.")
         del outputs  # Windows cannot delete a file that is mapped
         ledger.discard()
         return results | {"layout": self.view.layout._asdict(), "has_gradients": not obstacle}
 
     def network(self, framed: bool = False) -> tuple[Classify, Any]:
         """A pure function to logits (n, classes), and its params."""
+        head = self._head
         model, weights = self._in_jax() if self.has_gradients else (self._outside(), {})
-        return Composed(self.view, model, self._head, framed), weights
+        return Composed(self.view, model, head, framed), weights
 
     def ask(self, pictures: np.ndarray) -> np.ndarray:
         """The real model's logits (n, classes) for uint8 pictures as `frame` gives them."""
@@ -89,7 +90,7 @@ class Live(Own):
     def _form(self) -> tuple[View, int]:
         """The view and the width: as stored, or else found by showing the model a grey picture."""
         settings, data, results = self.brief.settings, self.brief.data, self.brief.stage.results
-        if self.brief.given is None and "layout" in results and self._is_described_as_stored:
+        if self._is_as_stored:
             return View(settings, data, Layout(**results["layout"])), results["width"]
         failures = []
         for layout in self._layouts():
@@ -102,11 +103,18 @@ class Live(Own):
         raise failures[0]
 
     @property
+    def _is_as_stored(self) -> bool:
+        """Whether the stage already knows this model's form, so that it need not be tried out."""
+        return self.brief.given is None and self._is_described_as_stored
+
+    @property
     def _is_described_as_stored(self) -> bool:
-        stored, settings = self.brief.stage.record["settings"]["task_model"], self.brief.settings
-        return (tuple(stored["size"]), stored["output_name"]) == (
-            settings.size,
-            settings.output_name,
+        stage, settings = self.brief.stage, self.brief.settings
+        if "layout" not in stage.results:
+            return False
+        stored = stage.record["settings"]["task_model"]
+        return (
+            tuple(stored["size"]) == settings.size and stored["output_name"] == settings.output_name
         )
 
     @property

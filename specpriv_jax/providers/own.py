@@ -4,7 +4,7 @@ import abc
 import difflib
 import functools
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,12 +14,12 @@ from specpriv_jax.console import say
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import UNKNOWN, Label
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.providers import common, head
-from specpriv_jax.providers.base import Brief
+from specpriv_jax.providers import head
+from specpriv_jax.providers.base import Brief, Given
 from specpriv_jax.providers.review import review
 from specpriv_jax.providers.view import View
 from specpriv_jax.settings.task_model import TaskModelConfig
-from specpriv_jax.store.stage import RECORD, Results
+from specpriv_jax.store.stage import Results
 
 UNNAMED_TASK = "answer"
 _ROWS = 1024  # of outputs that become logits at once
@@ -53,7 +53,8 @@ class Own(abc.ABC):
     @staticmethod
     def check(settings: TaskModelConfig) -> None:
         """Refuses a description that contradicts itself."""
-        common.refuse_changes(settings, (), "")
+        if len(settings.size) > 2:
+            raise SpecprivError("task_model.size must be one number, or a height and a width.")
         if head.groups_of(settings) and settings.classes:
             raise SpecprivError("task_model.groups names the classes, so leave out its classes.")
 
@@ -143,11 +144,24 @@ class Own(abc.ABC):
         return self.brief.stage.params()["answers"]
 
     @property
-    def _stored_name(self) -> Any:
-        """The model that the stage was begun with, or None."""
-        stage = self.brief.stage
-        begun = (stage.folder / RECORD).exists()
-        return stage.record["settings"].get("custom", {}).get("model") if begun else None
+    def _stored_name(self) -> str:
+        """The model that the stage was begun with; empty if it has not begun."""
+        return self.brief.stage.custom.get("model", "")
+
+    def _given_or_kept(self, name: str) -> Given | None:
+        """The file that was passed, or else the stage's copy of that `name`."""
+        copy = self.brief.stage.folder / name
+        return self.brief.given or (copy if copy.exists() else None)
+
+    def _path_of(self, file: Given | None) -> Path:
+        if file is None:
+            raise self._not_passed()
+        return Path(str(file)).expanduser()
+
+    def _require_intact(self, path: Path, name: str) -> None:
+        """Refuses a stage's copy whose content has another `name` than the stage recorded."""
+        if self.brief.given is None and name != self._stored_name:
+            raise SpecprivError(f"{path} is damaged: it is not the model that was imported.")
 
     @staticmethod
     def _not_passed() -> SpecprivError:

@@ -69,7 +69,7 @@ def test_a_pytorch_module_is_run_for_inference_and_left_as_it_was(tmp_path):
 
 
 def test_a_trained_model_exports_what_it_answers(tmp_path):
-    settings = {"widths": (4,), "max_steps": 16, "batch_size": 16, "learning_rate": 0.02}
+    settings = {"widths": (8, 8), "batch_size": 16, "learning_rate": 0.005}
     provider = fitted(Trained, tmp_path, **settings)
     served = provider.export()
     outputs = run_model(session_of(served.model, "model"), np.asarray(served.prepare(PHOTOS)))

@@ -9,7 +9,7 @@ import pytest
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
-from specpriv_jax.onnx_io import graph, operators
+from specpriv_jax.onnx_io import graph
 
 GRAPHS = Path(__file__).with_name("graphs")
 X = np.random.default_rng(0).random((3, 3, 32, 32), np.float32)
@@ -68,17 +68,11 @@ def test_external_weights_are_read_and_missed(tmp_path):
 
 
 def test_unsupported_operators_are_named(tmp_path):
-    with pytest.raises(SpecprivError, match="operators: Atan, Sinh"):
-        graph.read(written(tmp_path, "a = Sinh(x)  y = Atan(a)"))
+    with pytest.raises(SpecprivError, match="operators Atan, Sinh"):
+        graph.read(written(tmp_path, "a = Sinh(x)  y = Atan(a)")).require_operators()
 
 
 def test_a_pickle_is_refused(tmp_path):
     (tmp_path / "model.pt").write_bytes(pickle.dumps({"weight": [1.0]}))
     with pytest.raises(SpecprivError, match=r"torch\.onnx\.export"):
         graph.read(tmp_path / "model.pt")
-
-
-def test_a_wrong_operator_is_caught_by_onnxruntime(tmp_path, monkeypatch):
-    monkeypatch.setitem(operators.OPERATORS, "Tanh", jax.nn.sigmoid)
-    with pytest.raises(SpecprivError, match="differ from onnxruntime"):
-        graph.require_agreement(graph.read(written(tmp_path, "y = Tanh(x)")), X)
