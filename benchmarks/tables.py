@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from specpriv_jax.auditing.summary import mean_excess, measured, worst
+from specpriv_jax.auditing.report.findings import mean_excess, measured, worst
 
 HERE = Path(__file__).parent
 REPORTS, PAGE = HERE / "reports", HERE.parent / "docs" / "results.md"

@@ -17,4 +17,9 @@ indicator: {max_steps: 150}
 releases:
   indicator: {kind: indicator, ranking: weighted, max_dims: 16, tolerance: 0.02}
   projected: {kind: projected}
-audit: {private: [Wearing_Hat, Bald], cnn_steps: 600, pan_epochs: 1}
+audit:
+  encoder: timm/resnet18.a1_in1k
+  size: 112
+  private: [Wearing_Hat, Bald]
+  cnn_steps: 600
+  pan_epochs: 1

@@ -8,3 +8,4 @@ indicator: {epochs: 100, max_steps: 150}
 releases:
   indicator: {kind: indicator, ranking: weighted, max_dims: 16, tolerance: 0.02}
   projected: {kind: projected}
+audit: {encoder: timm/resnet18.a1_in1k, size: 112}

@@ -1,22 +1,34 @@
-"""Figures of merit, in NumPy."""
+"""Figures of merit, in NumPy.
+
+An audit takes thousands of accuracies, AUCs and R^2s, and scikit-learn spends milliseconds on
+checking the input of each. So those are written out here, and tested against it.
+"""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
+from sklearn.metrics import mutual_info_score
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """The share of the classes (n,) that are right."""
     return float(np.mean(truth == predicted))
 
 
 def balanced_accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
     """The mean recall of the classes that occur in `truth`."""
-    return float(
-        np.mean([np.mean(predicted[truth == value] == value) for value in np.unique(truth)])
-    )
+    recalls = [np.mean(predicted[truth == value] == value) for value in np.unique(truth)]
+    return float(np.mean(recalls))
 
 
 def majority_rate(truth: np.ndarray) -> float:
+    """The accuracy of always giving the commonest of the classes (n,)."""
     return float(np.bincount(truth).max() / len(truth))
+
+
+def normalised_gain(found: float, on_raw: float, majority: float) -> float | None:
+    """NAG (Chen et al. 2025): the share of the raw image's gain in accuracy over the majority rate
+    that is kept, at least 0. It is None where the raw image gains nothing."""
+    return max(found - majority, 0) / (on_raw - majority) if on_raw > majority else None
 
 
 def balancing_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -36,23 +48,38 @@ def balancing_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def weighted_auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The ROC AUC under each row of `weights`, ties counting half; NaN where a class is absent."""
+    """The ROC AUC under each row of `weights`, ties counting half; NaN where a class is absent.
+
+    One sort serves hundreds of resamples, where scikit-learn would sort for each.
+    """
     order = np.argsort(scores, kind="stable")
-    starts = np.flatnonzero(np.r_[True, scores[order][1:] != scores[order][:-1]])
-    stops = np.r_[starts[1:], len(order)]
-    is_positive = positive[order].astype(bool)
-    negatives = np.zeros((len(weights), (~is_positive).sum() + 1), weights.dtype)
-    np.cumsum(weights[:, order[~is_positive]], axis=1, out=negatives[:, 1:])
-    before = np.r_[0, np.cumsum(~is_positive)]
-    tie = np.repeat(np.arange(len(starts)), stops - starts)[is_positive]
-    beaten = (negatives[:, before[starts[tie]]] + negatives[:, before[stops[tie]]]) / 2
+    ranked, is_positive = scores[order], positive[order].astype(bool)
+    negative_scores, positive_scores = ranked[~is_positive], ranked[is_positive]
+    weight_below = np.zeros((len(weights), len(negative_scores) + 1), weights.dtype)
+    np.cumsum(weights[:, order[~is_positive]], axis=1, out=weight_below[:, 1:])
+    lower = weight_below[:, np.searchsorted(negative_scores, positive_scores, "left")]
+    not_higher = weight_below[:, np.searchsorted(negative_scores, positive_scores, "right")]
     positives = weights[:, order[is_positive]]
     with np.errstate(invalid="ignore"):
-        return (positives * beaten).sum(1) / (positives.sum(1) * negatives[:, -1])
+        wins = (positives * (lower + not_higher) / 2).sum(1)
+        return wins / (positives.sum(1) * weight_below[:, -1])
 
 
 def auc(positive: np.ndarray, scores: np.ndarray) -> float:
+    """The ROC AUC of scores (n,)."""
     return float(weighted_auc(positive, scores, np.ones((1, len(scores))))[0])
+
+
+def weighted_r2(truth: np.ndarray, estimates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """R^2 under each row of `weights` at once; NaN where the truth does not vary."""
+    truth, weights = truth.astype(np.float64), weights / weights.sum(1, keepdims=True, dtype=float)
+    variances = weights @ truth**2 - (weights @ truth) ** 2
+    return 1 - weights @ (truth - estimates) ** 2 / np.where(variances > 1e-12, variances, np.nan)
+
+
+def r2(truth: np.ndarray, estimates: np.ndarray) -> float:
+    """The share of the variance of `truth` (n,) that the estimates explain."""
+    return float(weighted_r2(truth, estimates, np.ones((1, len(truth))))[0])
 
 
 def con_diff(confidence: np.ndarray, reference: np.ndarray) -> float:
@@ -61,6 +88,7 @@ def con_diff(confidence: np.ndarray, reference: np.ndarray) -> float:
 
 
 def abs_con_diff(confidence: np.ndarray, reference: np.ndarray) -> float:
+    """Equation 9 with each difference taken as positive, so that none cancels."""
     return float(np.mean(np.abs(confidence - reference)))
 
 
@@ -80,16 +108,14 @@ def mutual_information_gap(means: np.ndarray, factors: np.ndarray, bins: int = 2
     binned = [np.digitize(z, np.histogram_bin_edges(z, bins)[1:-1]) for z in means.T]
     gaps = []
     for factor in factors.T:
-        if (entropy := _entropy(factor)) > 0:
-            shared = [_entropy(z) + entropy - _entropy(factor * bins + z) for z in binned]
+        entropy = stats.entropy(np.unique(factor, return_counts=True)[1])
+        if entropy > 0:
+            shared = [mutual_info_score(factor, z) for z in binned]
             best, second = sorted([*shared, 0.0], reverse=True)[:2]
             gaps.append((best - second) / entropy)
     return float(np.mean(gaps))
 
 
 def jaccard(first: set[int], second: set[int]) -> float:
+    """The overlap of two sets as a share of their union. Two empty ones agree."""
     return len(first & second) / len(first | second) if first or second else 1.0
-
-
-def _entropy(values: np.ndarray) -> float:
-    return float(special.entr(np.unique(values, return_counts=True)[1] / len(values)).sum())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
 
 from specpriv_jax import metrics
 
@@ -19,6 +19,23 @@ def test_weighted_auc_matches_scikit_learn(seed, levels):
     )
     expected = [roc_auc_score(truth, scores, sample_weight=row) for row in weights]
     np.testing.assert_allclose(metrics.weighted_auc(truth, scores, weights), expected)
+
+
+@given(st.integers(0, 1000))
+def test_r2_and_balanced_accuracy_match_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    truth, guesses, weights = np.arange(60) % 7 % 4, rng.integers(0, 4, 60), rng.random((2, 60))
+    expected = [r2_score(truth, guesses, sample_weight=row) for row in weights]
+    np.testing.assert_allclose(metrics.weighted_r2(truth, guesses, weights), expected)
+    assert metrics.r2(truth, guesses) == pytest.approx(r2_score(truth, guesses))
+    balanced = balanced_accuracy_score(truth, guesses)
+    assert metrics.balanced_accuracy(truth, guesses) == pytest.approx(balanced)
+
+
+def test_normalised_gain():
+    assert metrics.normalised_gain(0.8, 0.9, 0.6) == pytest.approx(2 / 3)
+    assert metrics.normalised_gain(0.5, 0.9, 0.6) == 0
+    assert metrics.normalised_gain(0.8, 0.6, 0.6) is None
 
 
 def test_equations_9_and_10():

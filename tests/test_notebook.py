@@ -5,11 +5,29 @@ import nbformat
 from nbclient import NotebookClient
 
 
+def executed(name, folder):
+    """The notebook's code cells, once it has run."""
+    notebook = nbformat.read(Path(__file__).parents[1] / "examples" / name, 4)
+    NotebookClient(notebook, timeout=600).execute(cwd=folder)
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
 def test_the_notebook_runs_and_shows_what_it_says(tmp_path):
-    notebook = nbformat.read(Path(__file__).parents[1] / "examples/experiments.ipynb", 4)
-    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    outputs = [
+        output for cell in executed("experiments.ipynb", tmp_path) for output in cell.outputs
+    ]
     printed = "".join(output.get("text", "") for output in outputs)
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
     assert float(re.search(r"Agreement: (\S+)", printed)[1]) > 0.85
     assert re.search(r"Most needed: (\d+); uploaded: \1\b", printed)
+
+
+def test_the_bench_notebook_adds_an_attacker_and_a_defence_over_three_seeds(tmp_path):
+    cells = executed("bench.ipynb", tmp_path)
+    assert sum(len(cell.source.splitlines()) for cell in cells) < 30
+    page, table = (cell.outputs[-1]["data"]["text/html"] for cell in cells[-2:])
+    assert "Defence columns" in page
+    assert "<th>columns</th>" in table
+    reports = [path.read_text() for path in tmp_path.glob("runs/*/tasks/*/report.json")]
+    assert len(set(reports)) == 3
+    assert all('"neighbours"' in report for report in reports)

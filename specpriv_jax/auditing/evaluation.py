@@ -1,174 +1,261 @@
-"""Assembles one task's report from a run."""
+"""Assembles one task's report from a run: first the verdict, then the rest."""
 
 import functools
-import itertools
-import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from specpriv_jax import metrics
-from specpriv_jax.auditing import baselines, curves, galleries, methods, page, plots, stability
-from specpriv_jax.auditing.auditor import Auditor
-from specpriv_jax.auditing.galleries import Gallery
-from specpriv_jax.auditing.memo import Memo
-from specpriv_jax.auditing.picture_attacks import PictureAttacks
-from specpriv_jax.auditing.subject import Method, Subject
+from specpriv_jax.auditing import curves
+from specpriv_jax.auditing.attacks.base import Attacker
+from specpriv_jax.auditing.attacks.inversion import Inverted
+from specpriv_jax.auditing.attacks.pretrained import Pretrained, named_lenses
+from specpriv_jax.auditing.auditor import Auditor, Examination
+from specpriv_jax.auditing.cache import Cache
+from specpriv_jax.auditing.methods import defences, filters, references, releases
+from specpriv_jax.auditing.methods.base import Method, Server
+from specpriv_jax.auditing.methods.baselines import CLOAK_WEIGHTS, Baselines
+from specpriv_jax.auditing.picture_attacks import Embeddings, PictureAttacks
+from specpriv_jax.auditing.report import page
+from specpriv_jax.auditing.report.page import Report
+from specpriv_jax.auditing.report.plots import Extras
+from specpriv_jax.auditing.report.schema import Fields, MethodReport, Point
+from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.auditing.tally import Tally, examine
 from specpriv_jax.console import say
 from specpriv_jax.engine import devices
-from specpriv_jax.files import write_bytes, write_json
-from specpriv_jax.release.indicator import IndicatorPolicy
-from specpriv_jax.settings.parse import merge
-from specpriv_jax.training.context import Context
+from specpriv_jax.engine.journal import read_metrics
+from specpriv_jax.pipeline import indicator
+from specpriv_jax.pipeline.task import Task
+from specpriv_jax.releases.base import Curve, Gallery
+from specpriv_jax.releases.fitted import Release
+from specpriv_jax.store.stage import StageFolder
 
-SCHEMA_VERSION = 1
-_LEARNABLE_AUC = 0.6
 _QUICK_STABILITY_LATENT = 16
 
 
-def outline(auditor: Auditor, measured: dict[str, Any]) -> dict[str, Any]:
-    """The fields that every report has."""
-    subject = auditor.subject
-    report: dict[str, Any] = {"schema_version": SCHEMA_VERSION}
-    report["n_test"] = len(subject.places(subject.parts.test))
-    if auditor.task is not None:
-        truth = auditor.truth[subject.parts.test]
-        report |= {"task": auditor.task, "majority_rate": metrics.majority_rate(truth[truth >= 0])}
-    leaks = measured["raw"]["leakage"]
-    report["not_learned_from_raw"] = [
-        name
-        for name in auditor.measurable
-        if leaks[name]["auc"] < _LEARNABLE_AUC or leaks[name]["auc_ci"][0] <= 0.5
-    ]
-    return report | {"methods": measured}
+def auditor_of(task: Task, attackers: Mapping[str, Attacker], full: bool) -> Auditor:
+    """The auditor of a run's task, with its caches in the run."""
+    sample = Sample(task.dataset, task.corpus.splits, task.config.audit)
+    lenses = named_lenses(sample, task.corpus, task.config.data) + releases.own_lenses(task, sample)
+    shared = [task.corpus.key, task.encoder.stage.hash, [lens.key for lens in lenses]]
+    servers = [(one.provider_stage, one.lookup_stage) for one in task.members]
+    models = [stage and stage.hash for pair in servers for stage in pair]
+    tasks = [member.name for member in task.members]
+    return Auditor(
+        sample,
+        tasks,
+        Pretrained(sample, lenses) if lenses else None,
+        attackers,
+        full,
+        Cache.of(task.folder.path / "audit", sample, shared, tasks, models),
+        Cache.of(task.run.path / "audit", sample, shared),
+    )
+
+
+def references_of(auditor: Auditor, server: Server) -> list[Method]:
+    """`raw` and `label_only`, with the task models' answers."""
+    sample = auditor.sample
+    floor = references.label_only(sample, lambda: server.answers(sample.rows), from_image=True)
+    return [references.raw(sample, lambda: auditor.basis, auditor.pretrained, floor.answers), floor]
 
 
 class Evaluation:
-    """Without `full`, a slow part is still included if an earlier evaluation left it cached."""
+    """Without `auditor.full`, a slow part is still included if an earlier audit left it cached."""
 
-    def __init__(self, context: Context, full: bool = False) -> None:
-        models, config = context.models, context.config.audit
-        self.context, self.full = context, full
-        subject = Subject(context.dataset, context.splits, config)
-        self.methods = methods.RunMethods(context, subject)
-        scope = [models.run.record["data"]["hash"], config.max_examples, config.min_positives]
-        teacher = models.current(models.folder.task_model).hash
-        if context.config.task_model.imported:  # its labels are its own, so it shares no attack
-            scope.append(teacher)
-        self.auditor = Auditor(
-            subject,
-            models.task,
-            methods.label_only(subject, teacher, self.methods.raw_answers),
-            Memo(models.folder.path / "audit", [*scope, config.resamples, teacher]),
-            Memo(models.run.path / "audit", scope),
+    def __init__(self, task: Task, auditor: Auditor) -> None:
+        self.task, self.auditor, self.sample = task, auditor, auditor.sample
+        self.tally = Tally(auditor)
+        self.server = releases.server_of(task, may_contact=auditor.full)
+        names = sorted(task.config.releases, key=lambda name: name != task.config.default_release)
+        self.releases = [task.release(name) for name in names]
+        self.baselines = Baselines(
+            self.sample, self.server, auditor.tasks, auditor.private, auditor.cache
         )
+        released = [releases.released(task, self.sample, release) for release in self.releases]
+        whole = releases.reconstruction(task, self.sample)
+        self.own = [*references_of(auditor, self.server), whole, *released]
+        carried = {method.name: method for method in released if method.carrier}
+        self.pictures = PictureAttacks(
+            self.sample,
+            auditor.tasks,
+            auditor.private,
+            self.own[0],
+            next((carried[name] for name in task.config.releases if name in carried), None),
+            auditor.cache,
+            auditor.shared_cache,
+        )
+        self._embeddings: dict[str, Embeddings] = {}
+        self._inverted: dict[str, Inverted] = {}
+        self._seen: dict[str, np.ndarray] = {}
 
-    def references(self) -> list[Method]:
-        subject, floor = self.auditor.subject, self.auditor.floor
-        assert floor is not None
-        return [methods.raw(subject, lambda: self.auditor.basis, floor.answers), floor]
-
-    def write(self, images: bool) -> dict[str, Any]:
-        folder, config = self.context.models.folder.path, self.context.config
-        names = sorted(self.methods.releases, key=lambda name: name != config.default_release)
-        releases = [self.methods.release(self.methods.releases[name]) for name in names]
-        own = [*self.references(), self.methods.reconstruction(), *releases]
-        self._prepare(own)
-        results = self._measure(own)
-        report = outline(self.auditor, {name: found["figures"] for name, found in results.items()})
-        indicator, histories = self._indicator()
-        report |= {
-            "classes": self.context.models.classes,
-            "seed": config.seed,
-            "splits": {part: len(rows) for part, rows in self.context.splits._asdict().items()},
-            "default_release": config.default_release,
-            "releases": names,
-            "private": self.auditor.private,
-            "indicator": indicator,
-            "curves": {
-                "dimensions": curves.by_dimensions(self.auditor, self.methods),
-                **self._caps(),
-            },
-            "training_seconds": self._seconds(),
-        }
-        if config.task_model.imported:
-            report["warnings"] = self.context.models.folder.task_model.results["warnings"]
-            report["model_labelled"] = self.context.models.task not in self.context.source.labels
-        report = json.loads(json.dumps(report))
-        write_json(folder / "report.json", report)
-        embeddings = {name: r["embedding"] for name, r in results.items() if "embedding" in r}
-        pictures = self._galleries(own, results) if images else []
-        html = page.render(report, plots.draw_all(report, histories, embeddings), pictures)
-        write_bytes(folder / "report.html", html.encode())
-        if pictures:
-            write_bytes(folder / "overview.png", galleries.png(list(pictures[0].rows.values())))
-        else:
-            (folder / "overview.png").unlink(missing_ok=True)
-        say(f"Report: {folder / 'report.html'}")
+    def run(
+        self,
+        given: Mapping[str, defences.Defence] | None,
+        on_verdict: Callable[[Report], object] | None,
+        figures: bool,
+        images: bool,
+    ) -> Report:
+        """Audits the run's methods and the `given` defences, and writes the report's files."""
+        functions = defences.checked(given, [m.name for m in (*self.own, *self.baselines)])
+        self._announce(len(functions))
+        examinations = [Examination(self.auditor, method) for method in self.own]
+        self._examine_together(examinations)
+        for name, function in functions.items():
+            self._examine_whole(defences.defence(self.sample, name, function, self.server), figures)
+        if on_verdict:
+            on_verdict(Report.of(self._fields(list(functions))))
+        for method in self.baselines:
+            if self.auditor.full or self.pictures.is_cached(method):
+                self._examine_whole(method, figures)
+        fields, extras = self._fields(list(functions)), None
+        if figures:
+            devices.side_by_side([functools.partial(self._invert, each) for each in examinations])
+            for name, inverted in self._inverted.items():
+                fields["methods"][name]["inversion"] = inverted["figures"]
+            fields["curves"], histories = self._curves(), None
+            if self.task.folder.indicator.hash:
+                fields["indicator"], histories = self._indicator()
+            losses = {name: read_metrics(stage.folder) for name, stage in self._stages.items()}
+            extras = Extras(losses, histories, self._embeddings)
+        report = Report.of(fields)
+        page.write(self.task.folder.path, report, extras, self._galleries() if images else [])
         return report
 
-    def _prepare(self, own: list[Method]) -> None:
-        """Does the quick parts side by side. The report then finds them in the memo."""
-        if all(map(self.auditor.has_measured, own)):
-            return
-        _ = self.auditor.basis, self.auditor.floor_aucs, self.context.validation  # they share these
-        _ = self.methods.sample
-        jobs = [functools.partial(self.auditor.measure, method) for method in own]
-        devices.side_by_side([*jobs, self._caps])
+    def _announce(self, defence_count: int) -> None:
+        remote = sum(member.provider.is_remote for member in self.task.members)
+        if remote and self.auditor.full:
+            sets = len(filters.FILTERS) + len(CLOAK_WEIGHTS) + defence_count
+            count = remote * sets * len(self.sample.places(self.sample.parts.test))
+            say(
+                f"The baselines will send up to {count:,} altered test pictures to the task "
+                "model's address. Most of them are still recognisable."
+            )
 
-    def _measure(self, own: list[Method]) -> dict[str, Any]:
-        carriers = sorted((m for m in own if m.carrier), key=lambda m: m.name != "indicator")
-        carrier = next(((m.key, m.carrier) for m in carriers if m.carrier), None)
-        attacks, results = PictureAttacks(self.auditor, carrier), {}
-        for method in itertools.chain(own, baselines.methods(self.auditor, self.context.stack)):
-            slow: dict[str, Any] = {}
-            if method.pictures and (self.full or attacks.is_cached(method)):
-                slow = attacks.measure(method)
-            if slow or method.kind != "baseline":
-                quick = self.auditor.measure(method, slow.pop("evidence", None))
-                results[method.name] = merge(quick, slow)
-        return results
+    def _examine_together(self, examinations: list[Examination]) -> None:
+        """Attacks the uploads side by side. `_examine` then finds the results in the cache."""
+        _ = self.sample.targets, self.task.codes(self.sample.rows[:1])
+        devices.side_by_side([each.findings for each in examinations])
+        for examination in examinations:
+            self._examine(examination)
+
+    def _examine_whole(self, method: Method, figures: bool) -> None:
+        examination = Examination(self.auditor, method)
+        self._examine(examination)
+        if figures:
+            self._invert(examination)
+
+    def _examine(self, examination: Examination) -> None:
+        method, pictures = examination.method, None
+        if method.pictures and (self.auditor.full or self.pictures.is_cached(method)):
+            pictures = self.pictures.measure(method)
+            if "embeddings" in pictures:
+                self._embeddings[method.name] = pictures["embeddings"]
+        if method.pictures:
+            key = method.key and [method.key, self.auditor.shown.tolist()]
+            shown = self.auditor.cache(
+                "shown", key, lambda: {"seen": method.framed(self.sample, self.auditor.shown)}
+            )
+            self._seen[method.name] = shown["seen"]
+        self.tally.results[method.name] = examine(examination, pictures)
+
+    def _invert(self, examination: Examination) -> None:
+        self._inverted[examination.method.name] = examination.inverted()
+
+    def _fields(self, defence_names: list[str]) -> Fields:
+        task, fields = self.task, self.tally.report()
+        for release in self.releases:
+            fields["methods"][release.name] |= self._on_the_client(release)
+        named = {*defence_names, *(method.name for method in self.own)}
+        fields |= {
+            "task": task.name,
+            "seed": task.config.seed,
+            "splits": {part: len(rows) for part, rows in task.corpus.splits._asdict().items()},
+            "default_release": task.config.default_release,
+            "releases": [release.name for release in self.releases],
+            "defences": defence_names,
+            "baselines": [name for name in fields["methods"] if name not in named],
+            "private": self.auditor.private,
+            "training_seconds": {n: stage.record["seconds"] for n, stage in self._stages.items()},
+            "built_on": {name: str(stage.hash) for name, stage in self._stages.items()},
+        }
+        if len(task.members) == 1:
+            fields["classes"] = list(task.classes)
+        stages = [member.provider_stage.results for member in task.members]
+        if task.model_labelled or any("warnings" in results for results in stages):
+            fields["warnings"] = [
+                line for results in stages for line in results.get("warnings", [])
+            ]
+            fields["model_labelled"] = task.model_labelled
+        return fields
+
+    def _on_the_client(self, release: Release) -> MethodReport:
+        compute = functools.partial(releases.on_the_client, self.task, self.sample, release)
+        found = self.auditor.cache("client", release.key, compute)
+        alone = self.auditor.utility(found["alone"])["balanced_accuracy"]
+        if found["policy_bytes"] is None:
+            return {"client_alone": alone}
+        return {"client_alone": alone, "policy_bytes": found["policy_bytes"]}
+
+    @functools.cached_property
+    def _stages(self) -> dict[str, StageFolder]:
+        """The finished stages that the task stands on, by their names in the report."""
+        task = self.task
+        stages = {task.encoder.stage.folder.name: task.encoder.stage}
+        for owner in dict.fromkeys((*task.members, task)):
+            for stage in owner.folder.stages():
+                name = stage.folder.relative_to(owner.folder.path).as_posix()
+                stages[name if owner is task else f"{owner.name}/{name}"] = stage
+        return {name: stage for name, stage in stages.items() if stage.hash}
+
+    def _curves(self) -> dict[str, list[Point]]:
+        """Each curve comes from the first release that offers it, among those that hide least."""
+        offered: dict[str, Curve] = {}
+        for release in sorted(self.releases, key=lambda release: len(release.config.hide)):
+            offered = release.curves(self.task) | offered
+        found: dict[str, Any] = dict.fromkeys(offered)
+
+        def measure(name: str) -> None:
+            found[name] = curves.measure(self.auditor, self.tally.scorer, name, offered[name])
+
+        devices.side_by_side([functools.partial(measure, name) for name in offered])
+        already_asked = filters.NOISES[-1].name in self.tally.results
+        if "epsilon" in found and (self.server.networks or already_asked):
+            found["noise"] = curves.noise(self.auditor, self.baselines)
+        return found
 
     def _indicator(self) -> tuple[dict[str, Any], np.ndarray | None]:
-        memo, key = self.auditor.memo, self.context.models.folder.indicator.hash
-        figures = memo("indicator", key, lambda: stability.describe(self.methods))
-        small = self.context.config.autoencoder.latent <= _QUICK_STABILITY_LATENT
-        if not (self.full or small or memo.has("stability", key)):
+        """The Indicator's section, and its histories where it was trained again."""
+        task, cache, key = self.task, self.auditor.cache, self.task.folder.indicator.hash
+        rows = self.sample.rows[self.sample.parts.test]
+        figures = cache("indicator", key, lambda: indicator.describe(task, rows))
+        small = len(figures["beta"]) <= _QUICK_STABILITY_LATENT
+        if not (self.auditor.full or small or cache.has("stability", key)):
             return figures, None
-        repeated = memo("stability", key, lambda: stability.retrain(self.context))
+        repeated = cache("stability", key, lambda: indicator.retrain(task))
         return figures | {"stability": repeated["figures"]}, repeated["histories"]
 
-    def _caps(self) -> dict[str, Any]:
-        tuned = [r for r in self.methods.releases.values() if r.config.kind == "tuned"]
-        if release := min(tuned, key=lambda r: len(r.config.hide), default=None):
-            key = self.context.models.folder.tuning(release.config.hide).hash
-            compute = functools.partial(
-                curves.by_bits_and_epsilon, self.auditor, self.methods, release
+    def _galleries(self) -> list[Gallery]:
+        seen = dict(self._seen)
+        original = {"original": seen.pop(references.RAW)}
+        others = {m.name: seen.pop(m.name) for m in self.baselines if m.name in seen}
+        note = "Test images, beside the pictures that the server has of them."
+        found = [Gallery("What the server sees", note, original | seen)]
+        if others:
+            found.append(Gallery("Baselines", note, original | others))
+        names = [method.name for method in self.own[1:] if method.name in self._inverted]
+        if names:
+            guesses = {name: self._inverted[name]["pictures"] for name in names}
+            note = "An attacker's best guess at each image."
+            found.append(Gallery("Inversion", note, original | guesses))
+        if names and self.auditor.pretrained:
+            alike = {n: self.sample.images(self._inverted[n]["lookalikes"]) for n in names}
+            note = "The training image that is nearest to the features guessed from each upload."
+            found.append(Gallery("Lookalikes", note, original | alike))
+        if names:
+            rows = self.sample.rows[self.auditor.shown]
+            offered = (
+                self.task.release(n).galleries(self.task, rows) for n in self.task.config.releases
             )
-            return self.auditor.memo("caps", key, compute)
-        return {}
-
-    def _seconds(self) -> dict[str, float]:
-        models = self.context.models
-        phases = {"autoencoder": models.run.autoencoder}
-        phases |= {
-            p.folder.relative_to(models.folder.path).as_posix(): p for p in models.folder.phases()
-        }
-        return {name: phase.record["seconds"] for name, phase in phases.items() if phase.hash}
-
-    def _galleries(self, own: list[Method], results: dict[str, Any]) -> list[Gallery]:
-        shown = self.auditor.shown
-        seen = {method.name: method.pictures(shown) for method in own if method.pictures}
-        original = {"original": seen.pop("raw")}
-        inverted = {method.name: results[method.name]["inverted"] for method in own[1:]}
-        found = [
-            Gallery(
-                "What the server sees", "Test images, as decoded from each upload.", original | seen
-            ),
-            Gallery("Inversion", "An attacker's best guess at each image.", original | inverted),
-        ]
-        releases = sorted(self.methods.releases.values(), key=lambda r: r.name != "indicator")
-        policies = [r.policy for r in releases if isinstance(r.policy, IndicatorPolicy)]
-        if policies:
-            found += galleries.of_indicator(self.auditor, self.methods, policies[0])
+            found += next(filter(None, offered), [])
         return found

@@ -3,16 +3,39 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from sklearn.neighbors import KNeighborsClassifier
 from support import TINY, command
+from tiny_backbones import write_dinov2
 
 import specpriv_jax
 from specpriv_jax import SpecprivError
-from specpriv_jax.auditing import attackers, picture_attacks
+from specpriv_jax.auditing import picture_attacks
+from specpriv_jax.auditing.attacks import ATTACKERS, contest
+from specpriv_jax.auditing.attacks.network import Network
+from specpriv_jax.auditing.attacks.trees import Trees
+from specpriv_jax.auditing.methods import baselines, filters
+from specpriv_jax.auditing.report import plots, summary
 from specpriv_jax.data import sprites
+from specpriv_jax.pretrained.backbones import open_backbone
+from specpriv_jax.pretrained.features import embed
 
 MARKUP = "<script>alert(1)</script> $x^$"
 SOURCE = sprites.read(28, 1200)
 IMAGES, LABELS = np.stack(list(SOURCE.images())), SOURCE.annotations.labels
+
+
+@pytest.fixture(scope="module", autouse=True)
+def lighter():
+    """Briefer attackers, and fewer baselines of each kind."""
+    fewer = (*filters.NOISES[:2], filters.Blur(0.1), filters.Pixelate(6))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(ATTACKERS, "mlp", Network(steps=100))
+        patch.setitem(ATTACKERS, "trees", Trees(rounds=5, most_columns=2))
+        patch.setattr(filters, "NOISES", fewer[:2])
+        patch.setattr(filters, "FILTERS", fewer)
+        patch.setattr(baselines, "CLOAK_WEIGHTS", (0.3,))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +46,12 @@ def audited(tmp_path_factory):
         MARKUP: LABELS["y_position"].values > 1,
         "constant": np.zeros(1200, bool),
         "coin": np.random.default_rng(0).random(1200) < 0.5,
+        "ink": IMAGES.reshape(1200, -1).mean(1) + 0.01,
     }
     overrides = {
         "audit.private": [MARKUP],
         "audit.pan.first": None,
+        "audit.cloak_steps": 20,
         "releases.veiled": {"kind": "tuned", "hide": [MARKUP], "epsilon": 3},
         "releases.empty": {"psi": 1e-9, "carrier": "sample"},
     }
@@ -43,7 +68,8 @@ def test_the_report_has_every_method_and_field(audited):
     methods = report["methods"]
     assert set(methods) == {
         *("raw", "label_only", "reconstruction", "indicator", "tuned", "veiled", "empty"),
-        *("gaussian_0.5", "gaussian_1", "laplace_0.3", "laplace_0.9", f"pan_{MARKUP}_0.5_0.3_0.2"),
+        *("gaussian_0.5", "gaussian_1", "blur_0.1", "pixelate_6", "cloak_0.3"),
+        f"pan_{MARKUP}_0.5_0.3_0.2",
     }
     assert (methods["indicator"]["upload_bytes"], methods["tuned"]["upload_bytes"]) == (17, 10)
     leak = methods["reconstruction"]["leakage"][MARKUP]
@@ -56,6 +82,45 @@ def test_the_report_has_every_method_and_field(audited):
     assert methods["gaussian_1"]["l2_distance"] > methods["gaussian_0.5"]["l2_distance"]
     errors = [methods[name]["inversion"]["mse"] for name in ("raw", "reconstruction", "label_only")]
     assert errors == sorted(errors)
+    assert methods["pixelate_6"]["upload_bytes"] == 36
+    assert all("cnn" in methods[name]["faced"] for name in report["baselines"])
+    assert methods["raw"]["leakage"]["ink"]["excess_r2"] > 0.9
+    assert methods["tuned"]["leakage"]["ink"]["r2"] < 0.1
+    assert methods["raw"]["leakage"][MARKUP]["nag"] == 1
+    assert methods["tuned"]["leakage"][MARKUP]["nag"] < 0.2
+    assert methods["tuned"]["policy_bytes"] > 1000
+    assert methods["tuned"]["client_alone"] == methods["tuned"]["balanced_accuracy"]
+
+
+def test_the_curves_agree_with_the_releases_and_with_randomised_response(audited):
+    _, report, _ = audited
+    curves, methods = report["curves"], report["methods"]
+    (two,) = (point for point in curves["dimensions"] if point["dimensions"] == 2)
+    assert two["accuracy"] == methods["indicator"]["accuracy"]
+    assert curves["dimensions"][-1]["max_excess_auc"] > 0.3  # all of them hold the y position
+    fewest, clean = curves["bits"][0], methods["tuned"]["accuracy"]
+    assert (fewest["bits"], fewest["accuracy"]) == (2, clean)
+    assert fewest["max_excess_auc"] < 0.05
+    for point in curves["epsilon"]:
+        kept = np.exp(point["epsilon"]) / (np.exp(point["epsilon"]) + 3)
+        expected = clean * kept + (1 - clean) * (1 - kept) / 3
+        assert point["accuracy"] == pytest.approx(expected, abs=0.09)  # 3 sigma on 240 images
+    assert curves["noise"][0]["accuracy"] == methods["gaussian_0.5"]["accuracy"]
+
+
+def test_the_page_opens_with_verdict_and_pictures_and_no_accuracy_passes_1(audited):
+    _, report, page = audited
+    marks = ("Release tuned", "What the server sees", "<h2>Methods", "<h3>Training")
+    assert sorted(marks, key=page.index) == list(marks)
+    assert "Identity: an upload is matched" in page
+    for draw, *more in ((plots._trade_off,), (plots._epsilon,), (plots._curve, "bits")):
+        figure = Figure()
+        draw(figure, report, *more)
+        assert 0.9 < figure.axes[0].get_ylim()[1] <= 1
+    shown = report._repr_html_()
+    assert "Release tuned" in shown
+    assert "data:image/png" not in shown
+    assert "<body" not in shown
 
 
 def test_what_cannot_be_measured_is_not_called_safe(audited):
@@ -63,6 +128,8 @@ def test_what_cannot_be_measured_is_not_called_safe(audited):
     assert report["methods"]["tuned"]["leakage"]["constant"]["status"] == "not_measurable"
     assert report["not_learned_from_raw"] == ["coin"]
     assert "does not mean safe: constant" in page
+    assert re.search("is blind .*: coin", page)
+    assert "audit.encoder" in page
 
 
 def test_an_empty_selection_is_reported_and_leaks_nothing(audited):
@@ -86,7 +153,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(audited):
 
 def test_a_quick_evaluation_keeps_the_slow_parts_and_can_omit_images(audited, monkeypatch, capsys):
     out, report, _ = audited
-    monkeypatch.delattr(attackers, "attack")
+    monkeypatch.delattr(contest, "attack")
     monkeypatch.delattr(picture_attacks, "run_phase")
     assert command("evaluate", out, "--no-images", "--json") == 0
     assert json.loads(capsys.readouterr().out) == report
@@ -106,11 +173,86 @@ def test_data_without_other_labels_gets_utility_and_inversion(tmp_path, capsys):
     assert (tmp_path / "tasks/x_position/overview.png").exists()
 
 
-def test_audit_takes_any_function(run_copy):
-    report = specpriv_jax.audit(lambda images: images.sum((2, 3)), run_copy)  # row sums give y away
-    assert report["methods"]["upload"]["leakage"]["y_position"]["excess_auc"] > 0.4
-    with pytest.raises(SpecprivError, match="not finite"):
-        specpriv_jax.audit(lambda images: images[:, 0, 0] + np.inf, run_copy)
+def test_own_defences_and_attackers_join_the_report_and_are_never_cached(run_copy):
+    def evaluate(rows):
+        defences = {"rows": rows, "same": lambda images: np.uint8((255 * images).round())}
+        own = {"near": KNeighborsClassifier()}
+        options = {"figures": False, "on_verdict": early.append}
+        return specpriv_jax.evaluate(run_copy, attackers=own, defences=defences, **options)
+
+    early = []
+    report = evaluate(lambda images: images.sum((2, 3)))  # row sums give y away, and not x
+    assert early == [report]
+    assert "curves" not in report
+    raw, rows, same = (report["methods"][name] for name in ("raw", "rows", "same"))
+    assert (same["accuracy"], same["upload_bytes"]) == (raw["accuracy"], 28 * 28)
+    assert (rows["answered_by"], rows["upload_bytes"]) == ("retrained classifier", 4 * 28)
+    assert rows["accuracy"] < 0.4
+    assert rows["leakage"]["y_position"]["own_attackers"]["near"] > 0.9
+    assert "Defence: rows" in summary.as_text(report)
+    assert "Defence rows" in next(run_copy.glob("tasks/*/report.html")).read_text()
+    blank = specpriv_jax.audit(lambda images: np.zeros(len(images)), run_copy)["methods"]["upload"]
+    assert blank["leakage"]["y_position"]["auc"] == 0.5
+    again = specpriv_jax.evaluate(
+        run_copy, defences={"rows": lambda x: x.sum((1, 3))}, figures=False
+    )
+    assert again["methods"]["rows"]["accuracy"] > 0.9
+    assert "own_attackers" not in again["methods"]["raw"]["leakage"]["y_position"]
+    with pytest.raises(SpecprivError, match="already has a method 'tuned'"):
+        specpriv_jax.evaluate(run_copy, defences={"tuned": np.sum})
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda images: images[:, 0, 0] + np.inf, "not finite"),
+        (lambda images: images[:3], "for each image"),
+        (lambda images: np.zeros((len(images), len(images))), "same length"),
+        (lambda images: [bytes(n) for n in range(len(images))], "same length"),
+    ],
+)
+def test_a_faulty_function_is_refused(function, message):
+    data = {"images": IMAGES[:300], "labels": {"a": LABELS["shape"].values[:300]}}
+    with pytest.raises(SpecprivError, match=message):
+        specpriv_jax.audit(function, data=data, config={"data.size": 28})
+
+
+def test_several_tasks_share_one_floor_and_raw_gets_what_any_upload_gives():
+    """The secret is one pixel's lowest bit, which principal components do not see."""
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (1200, 28, 28), np.uint8)
+    first, second = images[:, 0, 0] > 127, images[:, 0, 1] > 127
+    labels = {"a": first, "b": second, "both": first ^ second, "secret": images[:, 5, 5] % 2}
+    report = specpriv_jax.audit(
+        lambda x: np.stack([x[:, 0, 0, 0] > 0.5, (255 * x[:, 5, 5, 0]).round() % 2], 1),
+        data={"images": images, "labels": labels},
+        task=["a", "b"],
+        config={"data.size": 28},
+    )
+    raw, floor, upload = report["methods"].values()
+    assert set(upload["leakage"]) == {"both", "secret"}
+    assert floor["leakage"]["both"]["auc"] == 1
+    assert report["not_learned_from_raw"] == ["both"]
+    assert raw["leakage"]["secret"]["attacker"] == "table on upload"
+    assert (upload["leakage"]["secret"]["auc"], upload["leakage"]["secret"]["nag"]) == (1, 1)
+    served = upload["by_task"]
+    assert served["a"]["accuracy"] == served["a"]["retrained_accuracy"] == 1
+    assert upload["accuracy"] == pytest.approx((1 + served["b"]["accuracy"]) / 2)
+
+
+def test_pictures_face_the_pretrained_network(tmp_path):
+    """A random network stands in for a pretrained one, and the secret is one of its features."""
+    source = write_dinov2(tmp_path / "net", seed=0)
+    features = embed(open_backbone(str(source), 28), IMAGES)
+    secret = features[:, 0] + np.random.default_rng(0).normal(0, 1e-6, 1200)
+    config = {"data.size": 28, "audit": {"encoder": str(source), "size": 28}}
+    data = {"images": IMAGES, "labels": {"secret": secret.astype(float)}}
+    report = specpriv_jax.audit(lambda images: images, data=data, config=config)
+    for method in report["methods"].values():
+        assert method["leakage"]["secret"]["attacker"].startswith("linear_pretrained")
+        assert method["leakage"]["secret"]["r2"] > 0.999
+        assert method["inversion"]["retrieval"] > 0.9
+    assert "audit.encoder" not in summary.as_text(report)
 
 
 def test_audit_takes_arrays_and_bytes():

@@ -1,17 +1,21 @@
 """The report's plots, as SVG. None of them shows an image from the data."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from specpriv_jax.auditing.summary import mean_excess
+from specpriv_jax.auditing.report.findings import mean_excess
+from specpriv_jax.auditing.report.schema import Fields
 
-Report = Mapping[str, Any]
+Lines = Sequence[Mapping[str, Any]]
+_MOST_PANELS = 9
 _STYLE: Any = {
     "text.parse_math": False,  # a label may hold dollar signs
     "axes.spines.top": False,
@@ -25,41 +29,58 @@ _STYLE: Any = {
 
 
 class Plot(NamedTuple):
+    """One drawn plot."""
+
     title: str
     note: str
     svg: bytes
 
 
-def draw_all(
-    report: Report, histories: np.ndarray | None, embeddings: Mapping[str, Any]
-) -> list[Plot]:
+class Extras(NamedTuple):
+    """What is plotted besides the report's own figures.
+
+    Attributes:
+      losses: The lines of each stage's metrics file.
+      histories: The Indicator's (subsets, records, 1 + latent) steps and |beta|.
+      embeddings: For some methods and attributes, t-SNE `points` and their `classes`.
+    """
+
+    losses: Mapping[str, Lines]
+    histories: np.ndarray | None
+    embeddings: Mapping[str, Mapping[str, Mapping[str, np.ndarray]]]
+
+
+def draw_all(report: Fields, extras: Extras) -> list[Plot]:
+    """Every plot that there is something for."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        return list(_plots(report, histories, embeddings))
+        return list(_plots(report, extras))
 
 
-def _plots(report: Report, histories: Any, embeddings: Mapping[str, Any]) -> Iterator[Plot]:
-    curves = report["curves"]
+def _plots(report: Fields, extras: Extras) -> Iterator[Plot]:
+    curves = report.get("curves", {})
     if mean_excess(report["methods"]["raw"]) is not None:
         note = "Up and to the left is better (figure 10, with retrained attackers)."
         yield Plot("The trade-off", note, _svg(_trade_off, report))
     for key, title, note in (
-        ("dimensions", "Dimensions kept", "The Indicator's best dimensions, against an MLP."),
-        ("bits", "Bits sent", "More bits carry the tuned encoder's confidence, and leak more."),
+        ("dimensions", "Dimensions kept", "The best dimensions, against linear and MLP attackers."),
+        ("bits", "Bits sent", "More bits carry the client's confidence, and leak more."),
     ):
         if curves.get(key):
             yield Plot(title, note, _svg(_curve, report, key))
     if curves.get("epsilon"):
         note = "Randomised response at the fewest bits. Gaussian noise has no pure epsilon."
         yield Plot("Accuracy against epsilon", note, _svg(_epsilon, report))
-    if histories is not None:
+    if losses := {name: lines for name, lines in extras.losses.items() if lines}:
+        yield Plot("Training", "Each stage's loss against its steps.", _svg(_training, losses))
+    if extras.histories is not None:
         note = (
             "|beta| on three thirds of the data from random starts; shaded: under 0.5 (figure 8)."
         )
-        yield Plot("Stability of the Indicator", note, _svg(_trajectories, histories))
-    for name in next(iter(embeddings.values()), {}):
+        yield Plot("Stability of the Indicator", note, _svg(_trajectories, extras.histories))
+    for name in next(iter(extras.embeddings.values()), {}):
         note = "t-SNE of the original attacker's last hidden layer, by class (figure 9)."
-        panels = {method: embedding[name] for method, embedding in embeddings.items()}
+        panels = {method: embedding[name] for method, embedding in extras.embeddings.items()}
         yield Plot(f"What the attacker sees of {name}", note, _svg(_scatter, panels))
 
 
@@ -70,23 +91,33 @@ def _svg(draw: Callable[..., None], *arguments: Any) -> bytes:
     return file.getvalue()
 
 
-def _trade_off(figure: Figure, report: Report) -> None:
+def _end_at_one(axes: Axes) -> None:
+    """Keeps an axis of accuracy within 0 and 1, without cutting the marks at its ends."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(min(low, high - 0.05, 0.95), 0), min(high, 1))
+    for artist in (*axes.lines, *axes.collections):
+        artist.set_clip_on(False)
+
+
+def _trade_off(figure: Figure, report: Fields) -> None:
     axes = figure.subplots()
     groups: dict[str, list[Any]] = {}
     for name, method in report["methods"].items():
-        baseline = name not in report["releases"] and name.startswith(
-            ("gaussian", "laplace", "pan")
-        )
-        point = (mean_excess(method), method["balanced_accuracy"])
-        groups.setdefault(name.partition("_")[0] if baseline else name, []).append(point)
+        if "balanced_accuracy" in method:
+            family = name.partition("_")[0] if name in report.get("baselines", ()) else name
+            groups.setdefault(family, []).append((mean_excess(method), method["balanced_accuracy"]))
+    markers = dict.fromkeys(report.get("releases", ()), "o")
+    markers |= dict.fromkeys(report.get("defences", ()), "D")
+    marks = []
     for index, (name, points) in enumerate(groups.items()):
-        marker = "o" if name in report["releases"] else "x+"[index % 2]
-        axes.plot(*zip(*points, strict=True), marker, label=name, markersize=7)
+        marker = markers.get(name, "x+1"[index % 3])
+        marks += axes.plot(*zip(*points, strict=True), marker, markersize=7)
     axes.set(xlabel="mean excess AUC", ylabel="balanced accuracy")
-    figure.legend(loc="outside right upper")
+    _end_at_one(axes)
+    figure.legend(marks, list(groups), loc="outside right upper")
 
 
-def _curve(figure: Figure, report: Report, key: str) -> None:
+def _curve(figure: Figure, report: Fields, key: str) -> None:
     points = report["curves"][key]
     leaks = "mean_excess_auc" in points[0]
     panels = figure.subplots(1 + leaks, sharex=True, squeeze=False)[:, 0]
@@ -94,6 +125,7 @@ def _curve(figure: Figure, report: Report, key: str) -> None:
     panels[0].plot(places, _column(points, "balanced_accuracy"), "o-")
     panels[0].axhline(report["methods"]["raw"]["balanced_accuracy"], c="grey", ls=":", label="raw")
     panels[0].set_ylabel("balanced\naccuracy")
+    _end_at_one(panels[0])
     if leaks:
         panels[1].plot(places, _column(points, "max_excess_auc"), "o-", c="C3", label="worst")
         panels[1].plot(places, _column(points, "mean_excess_auc"), "o-", c="C1", label="mean")
@@ -103,10 +135,12 @@ def _curve(figure: Figure, report: Report, key: str) -> None:
         panel.legend()
 
 
-def _epsilon(figure: Figure, report: Report) -> None:
+def _epsilon(figure: Figure, report: Fields) -> None:
     axes, points = figure.subplots(), report["curves"]["epsilon"]
-    axes.plot(_column(points, "epsilon"), _column(points, "balanced_accuracy"), "o-", label="tuned")
-    for index, noise in enumerate(report["curves"]["noise"], 1):
+    axes.plot(
+        _column(points, "epsilon"), _column(points, "balanced_accuracy"), "o-", label="release"
+    )
+    for index, noise in enumerate(report["curves"].get("noise", ()), 1):
         style = {"color": f"C{index}", "label": noise["name"]}
         if "epsilon" in noise:
             axes.scatter(noise["epsilon"], noise["balanced_accuracy"], marker="s", **style)
@@ -114,7 +148,18 @@ def _epsilon(figure: Figure, report: Report) -> None:
             axes.axhline(noise["balanced_accuracy"], ls="--", **style)
     axes.set(xscale="log", xlabel="epsilon for the whole image", ylabel="balanced accuracy")
     axes.xaxis.set_major_formatter("{x:g}")
+    _end_at_one(axes)
     axes.legend()
+
+
+def _training(figure: Figure, losses: Mapping[str, Lines]) -> None:
+    names = list(losses)[:_MOST_PANELS]
+    columns = math.ceil(math.sqrt(len(names)))
+    for index, name in enumerate(names, 1):
+        panel = figure.add_subplot(math.ceil(len(names) / columns), columns, index)
+        panel.plot(_column(losses[name], "step"), _column(losses[name], "loss"), ".-", ms=2)
+        panel.set_title(name, fontsize=9)
+        panel.tick_params(labelsize=8)
 
 
 def _trajectories(figure: Figure, histories: np.ndarray) -> None:
@@ -134,5 +179,5 @@ def _scatter(figure: Figure, embeddings: Mapping[str, Any]) -> None:
         panel.set(title=name, xticks=[], yticks=[])
 
 
-def _column(points: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
+def _column(points: Lines, key: str) -> list[Any]:
     return [point[key] for point in points]

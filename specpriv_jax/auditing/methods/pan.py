@@ -9,6 +9,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 
@@ -45,6 +46,8 @@ class Encoder(nn.Module):
 
 
 class Network(nn.Module):
+    """The encoder and its three heads."""
+
     width: int
     task_classes: int
     private_classes: int
@@ -66,13 +69,16 @@ class Network(nn.Module):
 
 
 class Problem(struct.PyTreeNode):
+    """What stays fixed while PAN trains."""
+
     network: Network = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
-    weights: Any  # of the task, reconstruction and private losses
-    private_weights: Any  # of each private class, so that a rare one is learned and then hidden
+    weights: Array | np.ndarray  # of the task, reconstruction and private losses
+    private_weights: Array | np.ndarray  # so that a rare class is learned, and then hidden
 
 
 def init(problem: Problem, key: Array, example: Array) -> State:
+    """New weights for images like `example`."""
     params = problem.network.init(key, as_float(example), problem.weights)
     return optimizers.start(optimizers.build(_OPTIMIZER, problem.steps), params)
 
@@ -84,6 +90,8 @@ def step(
     key: Array,
     axis_name: str | None = None,
 ) -> tuple[State, Metrics]:
+    """One update of the heads and, with the gradients of two of them reversed, of the encoder."""
+
     def errors(params: Any, part: dict[str, Array]) -> Array:
         images = as_float(part["images"])
         outputs: Any = problem.network.apply(params, images, problem.weights)

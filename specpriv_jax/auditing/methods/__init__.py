@@ -1,0 +1,1 @@
+"""The ways to upload that an audit compares: references, releases, baselines and defences."""

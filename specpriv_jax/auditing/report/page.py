@@ -1,0 +1,76 @@
+"""The report as a dictionary, as a page with no scripts and nothing to fetch, and as files."""
+
+import base64
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, cast
+
+import jinja2
+
+from specpriv_jax.auditing.report import findings, galleries, plots, summary
+from specpriv_jax.auditing.report.plots import Extras, Plot
+from specpriv_jax.auditing.report.schema import Fields
+from specpriv_jax.console import say
+from specpriv_jax.files import write_bytes, write_json
+from specpriv_jax.releases.base import Gallery
+
+
+class Report(dict[str, Any]):
+    """The contents of report.json. A notebook shows it as a page, without pictures of the data."""
+
+    @classmethod
+    def of(cls, fields: Fields) -> Self:
+        """A copy in JSON's own types."""
+        return cls(json.loads(json.dumps(fields)))
+
+    def _repr_html_(self) -> str:
+        fields = cast(Fields, self)
+        return render(fields, plots.draw_all(fields, Extras({}, None, {})), [], whole=False)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(summary.as_text(self))
+
+
+def write(folder: Path, report: Report, extras: Extras | None, pictures: Sequence[Gallery]) -> None:
+    """Writes report.json, report.html and overview.png. Without `extras` nothing is plotted."""
+    fields = cast(Fields, report)
+    write_json(folder / "report.json", report)
+    drawn = plots.draw_all(fields, extras) if extras else []
+    write_bytes(folder / "report.html", render(fields, drawn, pictures).encode())
+    if pictures:
+        write_bytes(folder / "overview.png", galleries.png(list(pictures[0].rows.values())))
+    else:
+        (folder / "overview.png").unlink(missing_ok=True)
+    say(f"Report: {folder / 'report.html'}")
+
+
+def render(
+    report: Fields, drawn: Sequence[Plot], pictures: Sequence[Gallery], whole: bool = True
+) -> str:
+    """A `whole` HTML document, or a part of one whose styles touch nothing else."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["figure"] = summary.figure
+    judged = [*report.get("releases", ()), *report.get("defences", ())]
+    first = report["methods"][judged[0]]
+    ranked = [finding.attribute for finding in findings.ranked(first)]
+    compared = ["label_only", *judged, "reconstruction", "raw"]
+    return environment.get_template("report.html.j2").render(
+        whole=whole,
+        report=report,
+        methods=report["methods"],
+        judged=judged,
+        compared=[name for name in compared if name in report["methods"]],
+        attributes=list(dict.fromkeys([*ranked, *first["leakage"]])),
+        plots=drawn,
+        galleries=pictures,
+        png=galleries.png,
+        summary=summary,
+        findings=findings,
+    )

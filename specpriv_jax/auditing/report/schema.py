@@ -1,0 +1,158 @@
+"""The fields of report.json, which docs/audit.md explains. One that does not apply is absent."""
+
+from typing import Any, Literal, TypedDict
+
+SCHEMA_VERSION = 1
+Interval = list[float]  # the two ends of a 95% interval
+Point = dict[str, Any]  # a curve's setting, and the figures there
+
+
+class Pooled(TypedDict):
+    """An attacker's AUC from several uploads of one person, and from one."""
+
+    uploads: int
+    n_images: int
+    auc: float
+    single_auc: float
+
+
+class WithTrueLabel(TypedDict):
+    """An attacker who knows every task's true label, with the upload and without."""
+
+    auc: float
+    auc_ci: Interval
+    label_alone_auc: float
+
+
+class Shift(TypedDict):
+    """Equations 9 and 10."""
+
+    dis_shift: float
+    con_diff: float
+    abs_con_diff: float
+
+
+class Shifts(TypedDict, total=False):
+    """A CNN's output against its output on noise and on the carrier."""
+
+    against_noise: Shift
+    against_carrier: Shift
+    auc: float
+
+
+class Leak(Shifts, total=False):
+    """What one method gives away about one attribute. Each `*_bound` is a lower bound that holds
+    for all of the method's attributes at once."""
+
+    status: Literal["measured", "not_measurable"]
+    reason: str
+    n_positive: int
+    unmeasured_classes: list[str]
+    attacker: str
+    leaks: bool
+    auc_ci: Interval
+    excess_auc: float
+    excess_auc_ci: Interval
+    excess_auc_bound: float
+    worst_class: str
+    worst_class_attacker: str
+    worst_class_auc: float
+    worst_class_auc_ci: Interval
+    excess_worst_class_auc: float
+    excess_worst_class_auc_ci: Interval
+    excess_worst_class_auc_bound: float
+    r2: float
+    r2_ci: Interval
+    excess_r2: float
+    excess_r2_ci: Interval
+    excess_r2_bound: float
+    accuracy: float
+    balanced_accuracy: float
+    majority_rate: float
+    nag: float
+    own_attackers: dict[str, float]
+    pooled: Pooled
+    with_true_label: WithTrueLabel
+    retrained_cnn: Shifts
+
+
+class Identity(TypedDict):
+    """How well uploads of one person are matched."""
+
+    rank1: float
+    rank1_chance: float
+    same_person_auc: float
+    n_people: int
+    n_probes: int
+
+
+class Inversion(TypedDict, total=False):
+    """How well an image is rebuilt from its upload."""
+
+    mse: float
+    psnr: float
+    feature_r2: float
+    retrieval: float
+    retrieval_chance: float
+
+
+class Utility(TypedDict, total=False):
+    """How well a task is served. `retrained_*` is for a classifier trained on the uploads."""
+
+    accuracy: float
+    balanced_accuracy: float
+    nag: float
+    retrained_accuracy: float
+    retrained_nag: float
+
+
+class MethodReport(Utility, total=False):
+    """One entry of `methods`."""
+
+    params: dict[str, Any]
+    upload_bytes: int
+    policy_bytes: int
+    kept_dims: list[int]
+    client_alone: float
+    answered_by: Literal["retrained classifier"]
+    by_task: dict[str, Utility]
+    faced: list[str]
+    leakage: dict[str, Leak]
+    identity: Identity
+    inversion: Inversion
+    l2_distance: float
+    svm: dict[str, float]
+
+
+class TaskFacts(TypedDict):
+    """One of several tasks."""
+
+    classes: list[str]
+    majority_rate: float
+
+
+class Fields(TypedDict, total=False):
+    """A whole report."""
+
+    schema_version: int
+    task: str
+    tasks: dict[str, TaskFacts]
+    classes: list[str]
+    n_test: int
+    majority_rate: float
+    seed: int
+    splits: dict[str, int]
+    releases: list[str]
+    default_release: str
+    defences: list[str]
+    baselines: list[str]
+    private: list[str]
+    pretrained: bool
+    not_learned_from_raw: list[str]
+    methods: dict[str, MethodReport]
+    curves: dict[str, list[Point]]
+    indicator: dict[str, Any]
+    training_seconds: dict[str, float]
+    built_on: dict[str, str]
+    warnings: list[str]
+    model_labelled: bool

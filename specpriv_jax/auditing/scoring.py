@@ -1,0 +1,239 @@
+"""From attackers' evidence to the report's figures for each attribute."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+from scipy import special
+
+from specpriv_jax import metrics
+from specpriv_jax.auditing import intervals
+from specpriv_jax.auditing.attacks.base import prior_scores
+from specpriv_jax.auditing.attacks.contest import Choice, Evidence
+from specpriv_jax.auditing.report.schema import Leak, Pooled, Utility
+from specpriv_jax.auditing.sample import FEWEST_TESTED, Attribute, Sample
+
+POOLED_UPLOADS = 5
+_FEW_PEOPLE = 30  # in a class; with fewer, a bootstrap makes a lucky AUC look certain
+Columns = Sequence[int] | np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    """Scores evidence on the test images. All methods share its resamples, so they are paired.
+
+    Attributes:
+      attributes: The labels to report.
+      floor: The evidence from the task's answer alone. Without it, leaks are judged by chance.
+    """
+
+    sample: Sample
+    attributes: Sequence[str]
+    floor: Evidence | None = None
+
+    def leakage(self, evidence: Evidence, *, is_floor: bool = False) -> dict[str, Leak]:
+        """Every attribute's figures. The floor's own are never below chance."""
+        found: dict[str, Leak] = {}
+        for name in self.attributes:
+            found[name] = self._described(name)
+            if name in self.sample.measurable:
+                found[name] |= self._measured(name, evidence, is_floor)
+        return found
+
+    def series(self, name: str, choice: Choice, resampled: bool = True) -> np.ndarray:
+        """A label's mean AUC, or its R^2, on the test images and then on each resample."""
+        attribute = self.sample.measurable[name]
+        return self._series(attribute, attribute.averaged, choice, resampled)
+
+    def floor_series(self, name: str) -> np.ndarray:
+        """The floor's `series`, or chance where that is higher."""
+        return self._floors[name]
+
+    def guesses(self, name: str, evidence: Evidence, *, balanced: bool) -> np.ndarray:
+        """The attacker's class for each test image, for the best plain or `balanced` accuracy."""
+        attribute, sample = self.sample.measurable[name], self.sample
+        scores = evidence["by_label"]["scores"][:, attribute.columns]
+        prior = prior_scores(sample.targets[sample.parts.train, attribute.columns])
+        if len(sample.labels[name].classes) == 2:
+            return (scores[:, 0] > balanced * prior[0]).astype(int)
+        chances = special.log_expit(scores) - balanced * special.log_expit(prior)
+        return attribute.classes[chances.argmax(1)]
+
+    def pooled_auc(self, name: str, evidence: Evidence) -> Pooled | None:
+        """The AUC once the scores of several uploads of one person are averaged.
+
+        Each image is judged on itself and on other photos of its person. `single_auc` is for the
+        same images, each on its own.
+        """
+        sample, columns = self.sample, self.sample.measurable[name].averaged
+        if sample.people is None:
+            return None
+        known = np.flatnonzero(~np.isnan(self._truth[:, columns[0]]))
+        pools = known[_pools(sample.people[sample.parts.test][known], POOLED_UPLOADS)]
+        pairs = []
+        for column in columns:
+            truth = self._truth[pools[:, 0], column]
+            scores = evidence["by_label"]["scores"][pools, column]
+            if min(truth.sum(), (truth == 0).sum()) >= sample.config.min_positives:
+                pairs.append((metrics.auc(truth, scores.mean(1)), metrics.auc(truth, scores[:, 0])))
+        if not pairs:
+            return None
+        auc, single = np.mean(pairs, axis=0).tolist()
+        return {"uploads": POOLED_UPLOADS, "n_images": len(pools), "auc": auc, "single_auc": single}
+
+    @property
+    def _truth(self) -> np.ndarray:
+        return self.sample.targets[self.sample.parts.test]
+
+    @functools.cached_property
+    def _weights(self) -> np.ndarray:
+        people = self.sample.dataset.groups[self.sample.rows[self.sample.parts.test]]
+        return intervals.bootstrap_weights(people, self.sample.config.resamples)
+
+    @functools.cached_property
+    def _floors(self) -> dict[str, np.ndarray]:
+        choice = self.floor["by_label"] if self.floor else None
+        measurable = {k: v for k, v in self.sample.measurable.items() if k in self.attributes}
+        return {k: self._at_least_chance(v, v.averaged, choice) for k, v in measurable.items()}
+
+    @functools.cached_property
+    def _tries(self) -> int:
+        """How many figures of one method could be called a leak."""
+        return sum(1 + self._has_worst_class(name) for name in self._floors)
+
+    def _has_worst_class(self, name: str) -> bool:
+        return name in self.sample.labels and len(self.sample.labels[name].classes) > 2
+
+    def _described(self, name: str) -> Leak:
+        sample, least = self.sample, self.sample.config.min_positives
+        if name in sample.numbers:
+            reason = f"It needs {least} known values in training and in test data, and must vary."
+            return {"status": "not_measurable", "reason": reason} if self._lacks(name) else {}
+        label = sample.labels[name]
+        tested = label.values[sample.parts.test]
+        counts = np.bincount(tested[tested >= 0], minlength=len(label.classes))
+        positives = counts[1] if len(counts) == 2 else min(counts, default=0)
+        described: Leak = {"n_positive": int(positives)}
+        if self._lacks(name):
+            described["status"] = "not_measurable"
+            described["reason"] = (
+                f"It needs {least} images with and without a class to learn from, some of each in "
+                f"validation data, and {FEWEST_TESTED} of each in test data."
+            )
+        elif self._has_worst_class(name):
+            left_out = np.setdiff1d(
+                label.values[label.values >= 0], sample.measurable[name].classes
+            )
+            if len(left_out):
+                described["unmeasured_classes"] = [label.classes[index] for index in left_out]
+        return described
+
+    def _lacks(self, name: str) -> bool:
+        return name not in self.sample.measurable
+
+    def _measured(self, name: str, evidence: Evidence, is_floor: bool) -> Leak:
+        attribute, choice = self.sample.measurable[name], evidence["by_label"]
+        floor = self._floors[name]
+        series = floor if is_floor else self.series(name, choice)
+        figure = "r2" if attribute.numeric else "auc"
+        found, leaks = self._compared(figure, series, floor, attribute, attribute.averaged)
+        found |= {"status": "measured", "attacker": str(choice["attacker"][attribute.averaged[0]])}
+        if self._has_worst_class(name):
+            worst, class_leaks = self._worst_class(name, evidence["by_class"], is_floor)
+            found, leaks = found | worst, leaks or class_leaks
+        if not attribute.numeric:
+            truth = self.sample.labels[name].values[self.sample.parts.test]
+            plain, balanced = (self.guesses(name, evidence, balanced=b) for b in (False, True))
+            found["accuracy"] = utility(truth, plain)["accuracy"]
+            found["balanced_accuracy"] = utility(truth, balanced)["balanced_accuracy"]
+            found["majority_rate"] = metrics.majority_rate(truth[truth >= 0])
+            if pooled := self.pooled_auc(name, evidence):
+                found["pooled"] = pooled
+        return cast(Leak, found | {"leaks": leaks})
+
+    def _worst_class(
+        self, name: str, choice: Choice, is_floor: bool
+    ) -> tuple[dict[str, Any], bool]:
+        """The class whose validation AUC is most surely above the floor's, scored on test data."""
+        attribute, floor = self.sample.measurable[name], self.floor and self.floor["by_class"]
+        people = self._people(attribute.columns, self.sample.parts.validation)
+        variance = intervals.chance_variance(*people)
+
+        def merit(of: Choice) -> np.ndarray:
+            return intervals.cautious_auc(of["merit"][attribute.columns].clip(0, 1), variance)
+
+        baseline = merit(floor).clip(0.5) if floor and not is_floor else 0.5
+        best = int(np.argmax(merit(choice) - baseline))
+        column = attribute.columns[[best]]
+        under = self._at_least_chance(attribute, column, floor or None)
+        series = under if is_floor else self._series(attribute, column, choice)
+        found, leaks = self._compared("worst_class_auc", series, under, attribute, column)
+        found["worst_class"] = self.sample.labels[name].classes[attribute.classes[best]]
+        found["worst_class_attacker"] = str(choice["attacker"][column[0]])
+        return found, leaks
+
+    def _compared(
+        self,
+        key: str,
+        series: np.ndarray,
+        floor: np.ndarray,
+        attribute: Attribute,
+        columns: Columns,
+    ) -> tuple[dict[str, Any], bool]:
+        """The fields of one figure, and whether it is surely above the floor."""
+        excess, least_spread = series - floor, 0.0
+        if not attribute.numeric:
+            people = self._people(columns, self.sample.parts.test)
+            if people.min(0).sum() < _FEW_PEOPLE:
+                least_spread = np.sqrt(intervals.chance_variance(*people).sum()) / len(columns)
+        bound = intervals.lower_bound(excess, self._tries, least_spread)
+        found = {key: float(series[0]), f"{key}_ci": intervals.interval(series)}
+        if self.floor is not None:
+            found[f"excess_{key}"] = float(excess[0])
+            found[f"excess_{key}_ci"] = intervals.interval(excess)
+            found[f"excess_{key}_bound"] = bound
+        return found, bound > 0
+
+    def _people(self, columns: Columns, part: slice) -> np.ndarray:
+        """(2, columns): how many different people of `part` are in each class, and outside it."""
+        groups = self.sample.dataset.groups[self.sample.rows[part]]
+        truth = self.sample.targets[part]
+        return np.array([[len({*groups[truth[:, c] == v]}) for c in columns] for v in (1, 0)])
+
+    def _series(
+        self, attribute: Attribute, columns: Columns, choice: Choice, resampled: bool = True
+    ) -> np.ndarray:
+        known = ~np.isnan(self._truth[:, columns[0]])
+        weights = self._weights if resampled else self._weights[:1]
+        weights = weights if known.all() else weights[:, known]
+        figure = metrics.weighted_r2 if attribute.numeric else metrics.weighted_auc
+        each = [figure(self._truth[known, c], choice["scores"][known, c], weights) for c in columns]
+        return intervals.mean_series(each)
+
+    def _at_least_chance(
+        self, attribute: Attribute, columns: Columns, choice: Choice | None
+    ) -> np.ndarray:
+        chance = np.full(len(self._weights), 0.0 if attribute.numeric else 0.5)
+        series = chance if choice is None else self._series(attribute, columns, choice)
+        return series if series[0] > chance[0] else chance
+
+
+def utility(truth: np.ndarray, answers: np.ndarray) -> Utility:
+    """The accuracy of classes (n,) over the images whose label is known."""
+    truth, answers = truth[truth >= 0], answers[truth >= 0]
+    return {
+        "accuracy": metrics.accuracy(truth, answers),
+        "balanced_accuracy": metrics.balanced_accuracy(truth, answers),
+    }
+
+
+def _pools(people: np.ndarray, count: int) -> np.ndarray:
+    """(images, count): each image of a person with so many, and the next few of that person."""
+    order = np.argsort(people, kind="stable")
+    _, first, sizes = np.unique(people[order], return_index=True, return_counts=True)
+    first, size = np.repeat(first, sizes)[:, None], np.repeat(sizes, sizes)[:, None]
+    turn = np.arange(len(people))[:, None] - first
+    members = first + (turn + np.arange(count)) % size
+    return order[members[size[:, 0] >= count]]

@@ -1,0 +1,88 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from support import dataset_of, splits_of
+
+from specpriv_jax.auditing.cache import Cache
+from specpriv_jax.auditing.methods import filters, pan
+from specpriv_jax.auditing.methods.base import Server
+from specpriv_jax.auditing.methods.baselines import Baselines
+from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.engine.loop import initialise
+from specpriv_jax.settings.audit import AuditConfig
+
+SIDE, SIZES = 8, (400, 50, 50, 200)
+
+
+@pytest.fixture(scope="module")
+def halves():
+    """The task is the brightness of the left half, and the secret that of the right."""
+    task, secret = np.random.default_rng(0).integers(0, 2, (2, sum(SIZES)))
+    columns = np.repeat(np.stack([task, secret], 1), SIDE // 2, axis=1)
+    images = np.uint8(100 + 50 * np.tile(columns[:, None, :, None], (1, SIDE, 1, 1)))
+    dataset = dataclasses.replace(dataset_of({"task": task, "secret": secret}), images=images)
+    return Sample(dataset, splits_of(*SIZES), AuditConfig(cloak_steps=200, cnn_steps=60))
+
+
+def left_is_bright(_, images):
+    margin = 40 * (images[:, :, : SIDE // 2].mean((1, 2, 3)) - 125 / 255)
+    return jnp.stack([-margin, margin], 1)
+
+
+@pytest.mark.parametrize("networks", [((left_is_bright, None),), ()], ids=["model", "imitation"])
+def test_cloak_keeps_the_pixels_that_the_task_needs_and_suppresses_the_rest(halves, networks):
+    def ask(pictures):
+        return np.asarray(left_is_bright(None, pictures / 255)).argmax(1)[:, None]
+
+    task = halves.labels["task"].values
+    server = Server(ask, networks, lambda rows: task[rows, None])
+    method = Baselines(halves, server, ["task"], [], Cache()).cloaked(0.03)
+    varies = method.pictures(halves.places(halves.parts.test)).std(0) > 0
+    assert varies[:, SIDE // 2 :].mean() < varies[:, : SIDE // 2].mean() - 0.2
+    assert not networks or not varies[:, SIDE // 2 :].any()  # an imitation heeds some of them
+    assert np.mean(method.answers()[:, 0] == task[halves.parts.test]) > 0.9
+
+
+def test_pans_encoder_descends_the_task_loss_and_ascends_the_other_two():
+    """The first update's gradient, against finite differences of the paper's objective."""
+    rng, weights = np.random.default_rng(0), np.float32([0.5, 0.3, 0.2])
+    images, labels = rng.random((4, 4, 4, 1), np.float32), np.array([0, 1, 1, 0])
+    problem = pan.Problem(pan.Network(2, 2, 2), 10, weights, np.float32([1, 3]))
+    state = initialise(pan.init, problem, 0, images)
+    batch = {"images": images, "task": labels, "private": 1 - labels}
+    stepped, found = jax.jit(pan.step)(problem, state, batch, jax.random.key(0))
+    momentum = optax.tree.get(stepped.optimizer, "mu")["params"]["Encoder_0"]
+    gradient = jax.tree.map(lambda half: 2 * np.asarray(half), momentum)
+    length = np.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)))
+
+    @jax.jit
+    def losses(distance):
+        params = state.params["params"]
+        moved = jax.tree.map(lambda p, g: p + distance * g / length, params["Encoder_0"], gradient)
+        variables = {"params": params | {"Encoder_0": moved}}
+        _, task, rebuilt, private = problem.network.apply(variables, images, weights)
+        entropy = optax.softmax_cross_entropy_with_integer_labels
+        hidden = entropy(private, 1 - labels) * (3 - 2 * labels)
+        return jnp.stack(
+            [x.mean() for x in (entropy(task, labels), (rebuilt - images) ** 2, hidden)]
+        )
+
+    assert found["loss"] == pytest.approx(float(losses(0.0).sum()), rel=1e-5)
+    slopes = np.asarray(losses(1e-3) - losses(-1e-3)) / 2e-3
+    assert slopes @ (weights * [1, -1, -1]) == pytest.approx(length, rel=0.02)
+
+
+def test_filters_do_what_their_names_say():
+    rng, flat = np.random.default_rng(0), np.zeros((200, 200, 1), np.float32)
+    assert filters.Gaussian(0.5)(flat, rng).var() == pytest.approx(0.5, rel=0.03)
+    assert np.abs(filters.Laplace(0.3)(flat, rng)).mean() == pytest.approx(0.3, rel=0.03)
+    flat[100, 100] = 1
+    profile = filters.Blur(0.03)(flat, rng).sum((1, 2))
+    assert np.sqrt(profile @ (np.arange(200) - 100) ** 2) == pytest.approx(6, rel=0.01)
+    image = rng.random((12, 12, 3), np.float32)
+    means = image.reshape(4, 3, 4, 3, 3).mean((1, 3)).repeat(3, 0).repeat(3, 1)
+    np.testing.assert_allclose(filters.Pixelate(4)(image, rng), means, atol=1e-6)
