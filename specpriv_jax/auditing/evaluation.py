@@ -14,7 +14,7 @@ from specpriv_jax.auditing.auditor import Auditor, Examination
 from specpriv_jax.auditing.cache import Cache
 from specpriv_jax.auditing.methods import defences, filters, references, releases
 from specpriv_jax.auditing.methods.base import Method, Server
-from specpriv_jax.auditing.methods.baselines import CLOAK_WEIGHTS, Baselines
+from specpriv_jax.auditing.methods.baselines import Baselines
 from specpriv_jax.auditing.picture_attacks import Embeddings, PictureAttacks
 from specpriv_jax.auditing.report import page
 from specpriv_jax.auditing.report.page import Report
@@ -125,7 +125,7 @@ class Evaluation:
     def _announce(self, defence_count: int) -> None:
         remote = sum(member.provider.is_remote for member in self.task.members)
         if remote and self.auditor.full:
-            sets = len(filters.FILTERS) + len(CLOAK_WEIGHTS) + defence_count
+            sets = self.baselines.sent + defence_count
             count = remote * sets * len(self.sample.places(self.sample.parts.test))
             say(
                 f"The baselines will send up to {count:,} altered test pictures to the task "

@@ -14,7 +14,7 @@ from specpriv_jax.auditing.attacks.contest import Evidence
 from specpriv_jax.auditing.auditor import Auditor, Examination, Findings
 from specpriv_jax.auditing.methods.references import LABEL_ONLY, RAW
 from specpriv_jax.auditing.picture_attacks import PictureFindings
-from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields, Leak, MethodReport, Utility
+from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields, Leak, MethodReport
 from specpriv_jax.auditing.scoring import Scorer, utility
 from specpriv_jax.settings.parse import merge
 
@@ -141,35 +141,32 @@ class Tally:
         if answers is None and result.retrain and learnable and learnable == list(auditor.tasks):
             guesses = [self.scorer.guesses(t, result.evidence, balanced=True) for t in learnable]
             answers, found["answered_by"] = np.stack(guesses, axis=1), "retrained classifier"
-        if answers is None:
-            return found
         if len(auditor.tasks) > 1:
-            found["by_task"] = auditor.by_task(answers)
+            found["by_task"] = {} if answers is None else auditor.by_task(answers)
             for task in learnable:
                 truth = auditor.sample.labels[task].values[auditor.sample.parts.test]
-                retrained = utility(
-                    truth, self.scorer.guesses(task, result.evidence, balanced=False)
-                )
-                found["by_task"][task]["retrained_accuracy"] = retrained["accuracy"]
-        return cast(MethodReport, auditor.utility(answers) | found)
+                guessed = self.scorer.guesses(task, result.evidence, balanced=False)
+                served = found["by_task"].setdefault(task, {})
+                served["retrained_accuracy"] = utility(truth, guessed)["accuracy"]
+        return (
+            found if answers is None else cast(MethodReport, {**auditor.utility(answers), **found})
+        )
 
     def _add_gains(self, entry: MethodReport, raw: MethodReport) -> None:
+        """Adds each `nag`, for which the attackers on `raw` must be known."""
         for name, leak in entry["leakage"].items():
             if "accuracy" in leak:
-                _add_gain(leak, raw["leakage"][name], leak["majority_rate"])
+                on_raw = raw["leakage"][name]["accuracy"]
+                gain = metrics.normalised_gain(leak["accuracy"], on_raw, leak["majority_rate"])
+                if gain is not None:
+                    leak["nag"] = gain
         for task, served in entry.get("by_task", {}).items():
-            for prefix in ("", "retrained_"):
-                _add_gain(served, raw["by_task"][task], self._majority_rates[task], prefix)
-
-
-def _add_gain(
-    figures: Leak | Utility, raw: Leak | Utility, majority: float, prefix: str = ""
-) -> None:
-    mine, theirs = cast(dict, figures), cast(dict, raw)
-    key = f"{prefix}accuracy"
-    gain = metrics.normalised_gain(mine[key], theirs[key], majority) if key in mine else None
-    if gain is not None:
-        mine[f"{prefix}nag"] = gain
+            if "retrained_accuracy" in served:
+                on_raw = raw["by_task"][task]["retrained_accuracy"]
+                majority = self._majority_rates[task]
+                gain = metrics.normalised_gain(served["retrained_accuracy"], on_raw, majority)
+                if gain is not None:
+                    served["nag"] = gain
 
 
 def _is_blind(leak: Leak) -> bool:

@@ -65,11 +65,13 @@ class Server(NamedTuple):
       networks: For each task, a pure function (params, images) -> logits and its params. It is
         empty where gradients are missing or too costly.
       answers: Their classes (rows, tasks) for the data set's rows.
+      sees_originals: Whether those come from the photos, and not from the data set's small images.
     """
 
     ask: Callable[[np.ndarray], np.ndarray] | None
     networks: tuple[tuple[Callable[[Any, Any], Any], Any], ...]
     answers: Callable[[np.ndarray], np.ndarray]
+    sees_originals: bool = False
 
 
 def of_pictures(

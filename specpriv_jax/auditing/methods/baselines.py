@@ -38,6 +38,8 @@ class Baselines:
 
     def __iter__(self) -> Iterator[Method]:
         """One at a time, since each holds a picture of every row while it is in use."""
+        if self.server.sees_originals:
+            yield self._sent_to_server("resized", {}, self.sample.images)
         for change in filters.FILTERS:
             yield self.filtered(change)
         for weight in CLOAK_WEIGHTS:
@@ -45,6 +47,11 @@ class Baselines:
         for private in self.private if len(self.tasks) == 1 else ():  # PAN has one task head
             for weights in self.sample.config.pan.values():
                 yield self.adversarial(private, weights)
+
+    @property
+    def sent(self) -> int:
+        """How many of them send the test images to the task models."""
+        return self.server.sees_originals + len(filters.FILTERS) + len(CLOAK_WEIGHTS)
 
     def filtered(self, change: filters.Filter) -> Method:
         """Noise, a blur or pixelation."""

@@ -47,7 +47,8 @@ def server_of(task: Task, may_contact: bool) -> Server:
 
     cheap = all(member.stack.lookup is None for member in task.members)
     networks = tuple(provider.network() for provider in providers) if cheap else ()
-    return Server(ask if askable else None, networks, answers)
+    originals = any(provider.sees_originals for provider in providers)
+    return Server(ask if askable else None, networks, answers, originals)
 
 
 def own_lenses(task: Task, sample: Sample) -> list[Lens]:

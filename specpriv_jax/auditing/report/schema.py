@@ -97,13 +97,12 @@ class Inversion(TypedDict, total=False):
 
 
 class Utility(TypedDict, total=False):
-    """How well a task is served. `retrained_*` is for a classifier trained on the uploads."""
+    """How well a task is served. The last two are for a classifier trained on the uploads."""
 
     accuracy: float
     balanced_accuracy: float
     nag: float
     retrained_accuracy: float
-    retrained_nag: float
 
 
 class MethodReport(Utility, total=False):
