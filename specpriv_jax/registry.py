@@ -70,6 +70,7 @@ RELEASES: "Registry[ReleaseKind]" = Registry(
         "indicator": "specpriv_jax.releases.indicator:IndicatorPolicy",
         "tuned": "specpriv_jax.releases.tuned:TunedPolicy",
         "projected": "specpriv_jax.releases.projected:ProjectedPolicy",
+        "scrubbed": "specpriv_jax.releases.scrubbed:ScrubbedPolicy",
     },
 )
 

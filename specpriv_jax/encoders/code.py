@@ -1,20 +1,20 @@
 """From a pretrained network's features and a picture's low frequencies to a code, without labels.
 
-Each is reduced to its principal components. They are whitened together, and the leading ones are
-rotated towards independent factors, as the paper's total correlation term does for its VAE.
+Each is reduced to its principal components. The first few of the features' are big factors as they
+are. The rest are rotated together with the spectrum's, so that a factor that both show, such as a
+smile, gathers in few dimensions. The code is white, and starts with its most important dimensions.
 """
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
-from sklearn.decomposition import PCA, FastICA
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.decomposition import PCA
 
+from specpriv_jax.nets.whitening import whitening
 from specpriv_jax.settings.schema import EncoderConfig
 
 _ROWS_PER_COMPONENT = 3  # with fewer, whitening only amplifies the sample's accidents
+_PLANES = 6  # a spectrum's three colours, each with a real and an imaginary part
 
 
 class Code(NamedTuple):
@@ -37,18 +37,15 @@ def fit(features: np.ndarray, spectra: np.ndarray, config: EncoderConfig, seed: 
     most = max(2, len(features) // _ROWS_PER_COMPONENT)
     share = min(1, most / (config.features + config.spectrum))
     feature_axes = _principal_axes(features, int(share * config.features), seed)
-    spread = spectra.std(0)
-    gains = (spread + 1e-3 * spread.max() + 1e-12) ** -config.whitening
-    spectrum_axes = gains[:, None] * _principal_axes(
-        spectra * gains[None], int(share * config.spectrum), seed
-    )
+    gains = _flattening(spectra, config.whitening)
+    flat_axes = _principal_axes(spectra * gains[None], int(share * config.spectrum), seed)
+    spectrum_axes = gains[:, None] * flat_axes
     components = np.hstack([features @ feature_axes, spectra @ spectrum_axes]).astype(np.float64)
     centre = components.mean(0)
-    mixing = _whitening(components - centre[None])
-    count = min(config.rotated, feature_axes.shape[1])
-    if count > 1:
-        white = (components - centre[None]) @ mixing[:, :count]
-        mixing[:, :count] = mixing[:, :count] @ _independent_axes(white, seed)
+    centred = components - centre[None]
+    ranks = np.r_[: feature_axes.shape[1], : spectrum_axes.shape[1]]
+    rotation = _shared_axes(centred, ranks, min(config.unrotated, feature_axes.shape[1]))
+    mixing = rotation @ whitening(centred @ rotation)
     parts = (feature_axes, spectrum_axes, mixing, -centre @ mixing)
     return Code(*(part.astype(np.float32) for part in parts))
 
@@ -64,17 +61,23 @@ def _principal_axes(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
     return found.components_[varies].T / np.maximum(spread[varies], 1e-6)[None]
 
 
-def _whitening(centred: np.ndarray) -> np.ndarray:
-    """A triangular matrix, so that each component keeps only what the earlier ones lack."""
-    identity = np.eye(centred.shape[1])
-    covariance = centred.T @ centred / len(centred) + 1e-3 * identity
-    return linalg.solve_triangular(linalg.cholesky(covariance), identity)
+def _flattening(spectra: np.ndarray, exponent: float) -> np.ndarray:
+    """A gain for each value, which evens out the power of the frequencies to that exponent."""
+    spread = np.sqrt(spectra.var(0).reshape(_PLANES, -1).mean(0))
+    return np.tile((spread + 1e-3 * spread.max() + 1e-12) ** -exponent, _PLANES)
 
 
-def _independent_axes(white: np.ndarray, seed: int) -> np.ndarray:
-    """The orthogonal matrix that ICA finds, starting from the principal axes."""
-    start = np.eye(white.shape[1])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Gaussian directions never settle
-        found = FastICA(whiten=False, w_init=start, max_iter=100, random_state=seed).fit(white)
-    return found.components_.T
+def _shared_axes(centred: np.ndarray, ranks: np.ndarray, kept: int) -> np.ndarray:
+    """The joint principal axes of all columns but the first `kept`, as a square matrix.
+
+    The columns have unit variance, so what two of them share comes first, as in canonical
+    correlation. Weighing them a little by their `ranks` orders what they do not share.
+    """
+    weights = (ranks[kept:] + 8.0) ** -0.25
+    weighed = centred[:, kept:] * weights[None]
+    axes = np.linalg.eigh(weighed.T @ weighed)[1][:, ::-1]
+    rotation = np.eye(len(ranks))
+    rotation[kept:, kept:] = (
+        weights[:, None] * axes / np.linalg.norm(weights[:, None] * axes, axis=0)
+    )
+    return rotation

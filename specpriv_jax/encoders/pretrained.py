@@ -34,7 +34,11 @@ _FITTING_ROWS = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class LowBand:
-    """A picture's frequencies below `band` cycles, as a network with no weights."""
+    """A picture's frequencies below `band` cycles, as a network with no weights.
+
+    The picture is first averaged with its mirror image, which gathers what is symmetric into half
+    as many components. The pretrained features still tell left from right.
+    """
 
     band: int
     has_gradients = True
@@ -46,7 +50,8 @@ class LowBand:
 
     def features(self, params: Any, rgb: Array) -> Array:
         """(n, size, size, 3) to (n, width)."""
-        spectra = jnp.fft.rfft2(spectrum.as_float(rgb).transpose(0, 3, 1, 2), norm="ortho")
+        planes = spectrum.as_float(rgb).transpose(0, 3, 1, 2)
+        spectra = jnp.fft.rfft2((planes + planes[..., ::-1]) / 2, norm="ortho")
         return spectrum.as_vector(spectrum.low_band(spectra, self.band))
 
     def graph(self, params: Any) -> NoReturn:
@@ -159,7 +164,7 @@ class Pretrained:
     def _spectra(self) -> np.ndarray:
         """Every row's low band. It is cached as features are, so photos are decoded only once."""
         band = self._low_band
-        network = Backbone(f"low band {band.band}", self._settings.size, band, {})
+        network = Backbone(f"mirrored low band {band.band}", self._settings.size, band, {})
         return features_of(network, self._task.corpus, self._task.config.data)
 
     @functools.cached_property

@@ -36,7 +36,7 @@ def differences(stored: Settings, config: Config) -> list[str]:
         if key in now and now[key] != value and key not in _WHEREABOUTS
     ]
     groups, wanted = complete["task_model"]["groups"], config.task_model.groups
-    if "task_model" in sections and list(groups) != list(wanted):  # their order is the classes'
+    if "task_model" in sections and groups.keys() != wanted.keys():
         found.append(f"task_model.groups={wanted} (trained with {groups})")
     return found
 

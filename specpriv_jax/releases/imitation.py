@@ -7,7 +7,6 @@ import numpy as np
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from specpriv_jax import metrics
 from specpriv_jax.data.splits import subsample
 
 if TYPE_CHECKING:
@@ -15,7 +14,8 @@ if TYPE_CHECKING:
 
 _MOST_ROWS, _MOST_ITERATIONS = 30_000, 200
 _PENALTIES = (1e-1, 1e-2, 1e-3)
-_SHRINKAGES = (0.01, 0.3)
+_SHRINKAGES = (0.02,)
+_TAPER = 8  # dimensions
 
 
 class Head(NamedTuple):
@@ -38,11 +38,14 @@ def fitting_rows(task: "Task") -> np.ndarray:
 
 
 def of_task(task: "Task") -> Head:
-    """The imitation of the task model that has the best balanced accuracy on validation data."""
+    """The task model's imitation on the run's codes."""
     rows, held = fitting_rows(task), task.codes(task.validation_rows)
-    truth = task.truth[task.validation_rows]
-    heads = candidates(task.codes(rows), task.teacher_logits(rows))
-    return max(heads, key=lambda head: metrics.balanced_accuracy(truth, head(held).argmax(1)))
+    return best(task, task.codes(rows), task.teacher_logits(rows), held)
+
+
+def best(task: "Task", inputs: np.ndarray, logits: np.ndarray, held: np.ndarray) -> Head:
+    """Of the `candidates`, the most accurate on `held`: the inputs of the validation rows."""
+    return max(candidates(inputs, logits), key=lambda head: task.score(head(held).argmax(1)))
 
 
 def candidates(codes: np.ndarray, logits: np.ndarray) -> Iterator[Head]:
@@ -51,21 +54,22 @@ def candidates(codes: np.ndarray, logits: np.ndarray) -> Iterator[Head]:
     Logistic heads suit few classes with many examples. Regression on the logits suits many
     classes, since every example then says something about each of them.
     """
-    centre, spread = codes.mean(0), codes.std(0) + 1e-6
-    standard, answers = (codes - centre) / spread, logits.argmax(1)
+    centre, answers = codes.mean(0), logits.argmax(1)
     weights = 1 / np.bincount(answers)[answers]
     weights /= weights.sum()
-
-    def unscaled(kernel: np.ndarray, bias: np.ndarray) -> Head:
-        kernel = kernel / spread[:, None]
-        return Head(kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32))
-
     targets = special.softmax(logits, axis=1)
-    for penalty in _PENALTIES:
-        yield unscaled(*_logistic(standard, targets, weights, penalty))
-    for shrinkage in _SHRINKAGES:
-        ridge = Ridge(shrinkage).fit(standard, logits, sample_weight=weights)
-        yield unscaled(ridge.coef_.T, ridge.intercept_)
+    even = 1 / (codes.std(0) + 1e-6)
+    # A code starts with its most important dimensions, and with few examples only those count.
+    tapered = even / np.sqrt(1 + np.arange(len(even)) / _TAPER)
+    for scales in (tapered, even):
+        scaled = (codes - centre[None]) * scales[None]
+        fits = [_logistic(scaled, targets, weights, penalty) for penalty in _PENALTIES]
+        for shrinkage in _SHRINKAGES:
+            ridge = Ridge(shrinkage).fit(scaled, logits, sample_weight=weights)
+            fits.append((ridge.coef_.T, ridge.intercept_))
+        for kernel, bias in fits:
+            kernel = kernel * scales[:, None]
+            yield Head(kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32))
 
 
 def of_labels(codes: np.ndarray, columns: np.ndarray) -> Head:

@@ -14,6 +14,7 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets import custom
 from specpriv_jax.releases import carriers, marking, selection
 from specpriv_jax.releases.base import Curve, Gallery, Policy, Variant
+from specpriv_jax.releases.levels import Levels, fit_levels
 from specpriv_jax.settings.checks import encoder_kind
 from specpriv_jax.settings.fields import Count, Fraction, Positive
 from specpriv_jax.settings.release import ReleaseSettings
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task
 
 Array = jax.Array
-_MAX_BITS_PER_DIMENSION = 8
 _SELECTABLE = "indicator"  # the release that a user's `selection` function applies to
 
 
@@ -48,9 +48,7 @@ class IndicatorPolicy(Policy):
 
     carrier: Array | np.ndarray  # (latent,)
     kept: tuple[int, ...] = struct.field(pytree_node=False)
-    counts: tuple[int, ...] | None = struct.field(pytree_node=False, default=None)  # of levels
-    edges: Array | None = None  # (kept, most levels - 1), padded with infinity
-    levels: Array | None = None  # (kept, most levels), the value that each level stands for
+    levels: Levels | None = None
 
     @classmethod
     def check(cls, key: str, settings: IndicatorSettings, config: Config) -> None:
@@ -110,8 +108,10 @@ class IndicatorPolicy(Policy):
     def load(
         cls, task: "Task", settings: IndicatorSettings, arrays: dict[str, Any], results: Results
     ) -> Self:
-        counts = None if results["radices"] is None else tuple(results["radices"])
-        return cls(kept=tuple(results["kept"]), counts=counts, **arrays)
+        levels = None
+        if results["radices"]:
+            levels = Levels(tuple(results["radices"]), arrays["edges"], arrays["levels"])
+        return cls(arrays["carrier"], tuple(results["kept"]), levels)
 
     @property
     def length(self) -> int:
@@ -119,19 +119,24 @@ class IndicatorPolicy(Policy):
 
     @property
     def radices(self) -> tuple[int, ...] | None:
-        return self.counts
+        if self.levels is None:
+            return None if self.kept else ()
+        return self.levels.counts
 
     def protect(self, codes: Any) -> Array:
         values = codes[:, np.array(self.kept, np.int32)]
-        return values if self.edges is None else (values[..., None] > self.edges[None]).sum(-1)
+        return values if self.levels is None else self.levels.quantise(values)
 
     def latent(self, values: Any) -> Array:
         if self.levels is not None:
-            values = jnp.asarray(self.levels)[jnp.arange(self.length)[None], values]
+            values = self.levels.restore(values)
         # One gather from [carrier, values], since a scatter has no simple ONNX form.
         sources = np.arange(len(self.carrier))
         sources[list(self.kept)] = len(sources) + np.arange(self.length)
         return jnp.hstack([jnp.tile(self.carrier, (len(values), 1)), values])[:, sources]
+
+    def arrays(self) -> dict[str, Any]:
+        return {"carrier": self.carrier} | (self.levels.arrays() if self.levels else {})
 
     def received(self, codes: np.ndarray) -> np.ndarray:
         """The codes (n, latent) that the server has, when the client had these."""
@@ -146,9 +151,7 @@ class IndicatorPolicy(Policy):
         return jnp.asarray(self.carrier)
 
     def features(self, values: np.ndarray) -> np.ndarray:
-        if self.levels is None:
-            return values
-        return np.asarray(self.levels)[np.arange(self.length)[None], values]
+        return values if self.levels is None else np.asarray(self.levels.restore(values))
 
     def describe(self, settings: IndicatorSettings) -> dict[str, Any]:
         unused = ["carrier"]  # the results say which one was chosen
@@ -195,18 +198,9 @@ def build(kept: Sequence[int], means: np.ndarray, bits: int | None) -> Indicator
     `bits` are dealt out in that order, and each dimension is cut at the quantiles of `means`.
     """
     policy = IndicatorPolicy(jnp.zeros(means.shape[1]), tuple(int(d) for d in kept[:bits]))
-    if bits is None:
+    if bits is None or not policy.kept:
         return policy
-    if not policy.kept:
-        return policy.replace(counts=())
-    each, spare = divmod(bits, policy.length)
-    counts = [2 ** min(each + (i < spare), _MAX_BITS_PER_DIMENSION) for i in range(policy.length)]
-    edges = np.full((policy.length, counts[0] - 1), np.inf, np.float32)
-    levels = np.zeros((policy.length, counts[0]), np.float32)
-    for row, (dimension, count) in enumerate(zip(policy.kept, counts, strict=True)):
-        marks = np.quantile(means[:, dimension], np.arange(1, 2 * count) / (2 * count))
-        levels[row, :count], edges[row, : count - 1] = marks[::2], marks[1::2]
-    return policy.replace(counts=tuple(counts), edges=edges, levels=levels)
+    return policy.replace(levels=fit_levels(means[:, list(policy.kept)], bits))
 
 
 class _Candidate(NamedTuple):

@@ -40,7 +40,7 @@ class JointPolicy(Policy):
 
     @property
     def radices(self) -> tuple[int, ...] | None:
-        if self.parts[0].radices is None:
+        if any(part.radices is None for part in self.parts):
             return None
         return tuple(radix for part in self.parts for radix in part.radices or ())
 
@@ -61,7 +61,8 @@ class JointPolicy(Policy):
 
     def protect(self, codes: Any) -> Array:
         inputs = [codes] * len(self.parts) if self.shares_encoder else codes
-        return jnp.hstack([part.protect(x) for part, x in zip(self.parts, inputs, strict=True)])
+        values = jnp.hstack([part.protect(x) for part, x in zip(self.parts, inputs, strict=True)])
+        return values if self.radices is None else values.astype(jnp.int32)
 
     def part(self, index: int, values: Any) -> tuple[Policy, Any]:
         start = sum(part.length for part in self.parts[:index])

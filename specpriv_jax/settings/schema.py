@@ -34,10 +34,10 @@ class EncoderConfig:
     mean: tuple[float, ...] = ()
     std: tuple[Positive, ...] = ()
     features: Annotated[int, Range(1, 768)] = 256
-    spectrum: Annotated[int, Range(1, 256)] = 64
-    band: Annotated[int, Range(2, 32)] = 12
-    whitening: Fraction = 0.5
-    rotated: Annotated[int, Range(0, 1024)] = 64
+    spectrum: Annotated[int, Range(1, 256)] = 128
+    band: Annotated[int, Range(2, 32)] = 16
+    whitening: Fraction = 1.0
+    unrotated: Annotated[int, Range(0, 768)] = 8
 
 
 @dataclass(frozen=True)

@@ -90,4 +90,7 @@ def _load(text: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
-        raise SpecprivError(f"{origin} is not valid YAML: {error}") from error
+        raise SpecprivError(
+            f"{origin} is not valid YAML: {error}\nIt must be 'key: value' lines, indented and "
+            "separated with plain spaces (no tabs or no-break spaces), with no ``` around them."
+        ) from error
