@@ -12,6 +12,8 @@ OPSET, IR_VERSION = 18, 8
 
 
 class Tensor(NamedTuple):
+    """A value that the graph computes."""
+
     name: str
 
 
@@ -19,10 +21,12 @@ Value = Tensor | np.ndarray  # an array is a constant
 
 
 def ints(values: Any) -> np.ndarray:
+    """A constant of the type that ONNX wants for shapes and axes."""
     return np.array(values, np.int64)
 
 
 def is_fixed(size: Any) -> bool:
+    """Whether an axis's size is a number, and does not depend on the batch."""
     return isinstance(size, int | np.integer)
 
 
@@ -36,26 +40,31 @@ class Builder:
         self._numbers = itertools.count()
 
     def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> Tensor:
+        """Adds a node, and gives its one output."""
         names, output = [self._name(value) for value in inputs], f"t{next(self._numbers)}"
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return Tensor(output)
 
     def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
+        """`x` in a shape of which at most one axis depends on the batch."""
         sizes = [size if is_fixed(size) else -1 for size in shape]
         return self("Reshape", x, ints(sizes)) if isinstance(x, Tensor) else x.reshape(sizes)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """`x` with its axes in this order. A constant stays a constant."""
         order = [int(axis) for axis in order]
         if order == sorted(order):
             return x
         return self("Transpose", x, perm=order) if isinstance(x, Tensor) else x.transpose(order)
 
     def cast(self, x: Value, dtype: Any) -> Value:
+        """`x` in a NumPy type. A constant stays a constant."""
         if isinstance(x, Tensor):
             return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         return x.astype(dtype)
 
     def expand(self, x: Value, shape: Sequence[Any]) -> Tensor:
+        """`x` broadcast to a shape whose axes may be multiples of the batch."""
         batch = self("Shape", self.input, end=1)
         sizes = [
             ints([size]) if is_fixed(size) else self("Mul", batch, ints([size // self._batch]))
@@ -82,6 +91,7 @@ class Builder:
         )
 
     def _name(self, value: Value) -> str:
+        """The name by which a node refers to a value. A constant is stored here."""
         if isinstance(value, Tensor):
             return value.name
         name = f"c{next(self._numbers)}"

@@ -51,6 +51,7 @@ def to_onnx(
 
 
 def _walk(builder: Builder, traced: Any, inputs: list[Any]) -> list[Any]:
+    """Converts a jaxpr's equations in order, and gives its outputs."""
     jaxpr = getattr(traced, "jaxpr", traced)
     constants = map(np.asarray, getattr(traced, "consts", ()))
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
@@ -65,6 +66,7 @@ def _walk(builder: Builder, traced: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _convert(builder: Builder, equation: Any, inputs: list[Any]) -> list[Any]:
+    """One equation's outputs. What depends only on constants is computed at once."""
     primitive, params = equation.primitive, equation.params
     if primitive.name in _CALLS:
         return _walk(builder, params.get("jaxpr") or params["call_jaxpr"], inputs)

@@ -15,6 +15,7 @@ _END = 2**62
 
 
 def shape_of(equation: Any, index: int = 0) -> tuple[Any, ...]:
+    """The shape of an equation's input."""
     return equation.invars[index].aval.shape
 
 
@@ -23,10 +24,12 @@ def _result_shape(equation: Any) -> tuple[Any, ...]:
 
 
 def _one(equation: Any) -> np.ndarray:
+    """The number 1 in the type of the equation's result."""
     return np.ones((), equation.outvars[0].aval.dtype)
 
 
 def _broadcast(b: Builder, equation: Any, x: Value) -> Value:
+    """Puts each axis in its place, and then expands the others."""
     shape = [1] * len(_result_shape(equation))
     for size, axis in zip(shape_of(equation), equation.params["broadcast_dimensions"], strict=True):
         shape[axis] = size
@@ -41,6 +44,7 @@ def _reshape(b: Builder, equation: Any, x: Value) -> Value:
 
 
 def _slice(b: Builder, x: Value, starts: Any, limits: Any, strides: Any = None) -> Value:
+    """A limit that depends on the batch means the axis's end."""
     ends = [limit if is_fixed(limit) else _END for limit in limits]
     steps = strides or [1] * len(ends)
     return b("Slice", x, ints(starts), ints(ends), ints(range(len(ends))), ints(steps))
@@ -71,28 +75,28 @@ def _pad(b: Builder, x: Value, fill: Value, shape: Sequence[Any], margins: Seque
 
 
 def _dot(b: Builder, equation: Any, x: Value, y: Value) -> Value:
-    contracted, batched = equation.params["dimension_numbers"]
-    shapes = shape_of(equation), shape_of(equation, 1)
-    free = [
-        [axis for axis in range(len(shape)) if axis not in (*summed, *shared)]
-        for shape, summed, shared in zip(shapes, contracted, batched, strict=True)
-    ]
-    if not batched[0]:
-        inner = math.prod(shapes[0][axis] for axis in contracted[0])
-        rows, columns = (math.prod(s[a] for a in f) for s, f in zip(shapes, free, strict=True))
-        x = b.reshape(b.transpose(x, [*free[0], *contracted[0]]), (rows, inner))
-        y = b.reshape(b.transpose(y, [*contracted[1], *free[1]]), (inner, columns))
+    """A matrix product where there are no batch axes, and otherwise an Einsum."""
+    (x_summed, y_summed), (x_shared, y_shared) = equation.params["dimension_numbers"]
+    x_shape, y_shape = shape_of(equation), shape_of(equation, 1)
+    x_free = [axis for axis in range(len(x_shape)) if axis not in (*x_summed, *x_shared)]
+    y_free = [axis for axis in range(len(y_shape)) if axis not in (*y_summed, *y_shared)]
+    if not x_shared:
+        rows = math.prod(x_shape[axis] for axis in x_free)
+        inner = math.prod(x_shape[axis] for axis in x_summed)
+        columns = math.prod(y_shape[axis] for axis in y_free)
+        x = b.reshape(b.transpose(x, [*x_free, *x_summed]), (rows, inner))
+        y = b.reshape(b.transpose(y, [*y_summed, *y_free]), (inner, columns))
         return b.reshape(b("MatMul", x, y), _result_shape(equation))
-    left, right = string.ascii_lowercase[: len(shapes[0])], list(string.ascii_lowercase[::-1])
-    for i, j in zip((*contracted[0], *batched[0]), (*contracted[1], *batched[1]), strict=True):
-        right[j] = left[i]
-    result = [left[i] for i in (*batched[0], *free[0])] + [right[j] for j in free[1]]
-    return b(
-        "Einsum", x, y, equation=f"{left},{''.join(right[: len(shapes[1])])}->{''.join(result)}"
-    )
+    left = string.ascii_lowercase[: len(x_shape)]
+    right = list(string.ascii_lowercase[::-1][: len(y_shape)])
+    for x_axis, y_axis in zip((*x_summed, *x_shared), (*y_summed, *y_shared), strict=True):
+        right[y_axis] = left[x_axis]
+    result = [left[axis] for axis in (*x_shared, *x_free)] + [right[axis] for axis in y_free]
+    return b("Einsum", x, y, equation=f"{left},{''.join(right)}->{''.join(result)}")
 
 
 def _conv(b: Builder, equation: Any, x: Value, w: Value) -> Value:
+    """A dilated input and negative padding are written out, since Conv has neither."""
     params = equation.params
     inputs, kernel, outputs = params["dimension_numbers"]
     if params["batch_group_count"] != 1:
@@ -112,6 +116,8 @@ def _conv(b: Builder, equation: Any, x: Value, w: Value) -> Value:
 
 
 def _window(operator: str, fill: float) -> Rule:
+    """Pooling, as the variadic `operator` over a slice for each place in the window."""
+
     def rule(b: Builder, equation: Any, x: Value) -> Value:
         params = equation.params
         if max(*params["base_dilation"], *params["window_dilation"]) > 1:
@@ -121,7 +127,8 @@ def _window(operator: str, fill: float) -> Rule:
         strides, taps = params["window_strides"], []
         for start in itertools.product(*map(range, params["window_dimensions"])):
             axes = zip(start, _result_shape(equation), strides, strict=True)
-            taps.append(_slice(b, x, start, [at + (n - 1) * s + 1 for at, n, s in axes], strides))
+            limits = [first + (count - 1) * stride + 1 for first, count, stride in axes]
+            taps.append(_slice(b, x, start, limits, strides))
         return b(operator, *taps)
 
     return rule
@@ -143,6 +150,8 @@ def _gather(b: Builder, equation: Any, x: Value, indices: Value) -> Value:
 
 
 def _arg(operator: str) -> Rule:
+    """The rule for the index of an extreme."""
+
     def rule(b: Builder, equation: Any, x: Value) -> Value:
         index = b(operator, x, axis=equation.params["axes"][0], keepdims=0)
         return b.cast(index, equation.params["index_dtype"])
@@ -151,12 +160,14 @@ def _arg(operator: str) -> Rule:
 
 
 def _reduce(operator: str) -> Rule:
+    """The rule for a reduction over axes."""
     return lambda b, e, x: b(
         operator, x, ints(e.params["axes"]), keepdims=0, noop_with_empty_axes=1
     )
 
 
 def _power(b: Builder, equation: Any, x: Value) -> Value:
+    """A whole power, by repeated multiplication."""
     exponent = equation.params["y"]
     y: Value = _one(equation)
     for _ in range(abs(exponent)):
@@ -171,6 +182,7 @@ def _select(b: Builder, equation: Any, which: Value, *cases: Value) -> Value:
 
 
 def _direct(operator: str) -> Rule:
+    """The rule for a primitive that is one ONNX operator."""
     return lambda b, _, *inputs: b(operator, *inputs)
 
 

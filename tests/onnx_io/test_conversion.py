@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from problems import IMAGES, KEY
-from specpriv_jax.release import indicator
-from specpriv_jax.release.tuned import fit_quantiser
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.onnx_io import conversion, primitives
+from specpriv_jax.releases import indicator
+from specpriv_jax.releases.quantisers import fit_quantiser
 from specpriv_jax.settings.training import AutoencoderConfig
 
 RANDOM = np.random.default_rng(0)
@@ -60,7 +60,7 @@ def test_a_researchers_own_layers_export():
 
 def test_quantisers_export():
     policy = indicator.build([2, 0], X, bits=5)
-    assert_exports(lambda means: policy.latent(policy.from_means(means)), X)
+    assert_exports(lambda means: policy.latent(policy.protect(means)), X)
     hiding = fit_quantiser(X, np.eye(3)[X[:, :3].argmax(1)], 4, np.int8(X[:, 3:] > 0))
     assert_exports(lambda logits: hiding(logits), X)
 
