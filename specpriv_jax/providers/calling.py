@@ -16,7 +16,6 @@ from specpriv_jax.providers.base import Classify
 from specpriv_jax.providers.view import View
 
 Array = jax.Array
-_SLOW_VALUES = 500_000  # of input, from which the check takes long enough to be announced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +84,7 @@ def obstacle_to_gradients(
             outputs, backward = jax.vjp(lambda x: model(weights, x), x)
             return outputs, backward(direction.astype(outputs.dtype))[0]
 
-        if inputs.size > _SLOW_VALUES:
-            say(f"task model: checking its gradients in JAX on {len(inputs)} photos.")
+        say(f"task model: checking its gradients in JAX on {len(inputs)} photos.")
         with jax.default_matmul_precision("highest"):
             outputs, gradients = jax.device_get(jax.jit(evaluate)(weights, inputs))
     except Exception as error:  # whatever keeps it out of JAX, its own answers still serve

@@ -10,7 +10,6 @@ import onnx.parser
 import pytest
 import yaml
 from PIL import Image
-from specpriv_jax.store.models import Models
 from support import TINY, command, phase_hashes
 
 import specpriv_jax
@@ -61,7 +60,7 @@ def home(tmp_path_factory):
 
 
 def test_raw_answers_come_from_the_original_photos(home):
-    logits = Models(RunFolder(home / "run"), "Right").raw_logits
+    logits = RunFolder(home / "run").task("Right").task_model.params()["answers"]
     unsaturated = np.abs(LOGITS) < 8
     np.testing.assert_allclose(np.diff(logits)[unsaturated, 0], LOGITS[unsaturated], atol=1e-2)
 
@@ -94,7 +93,7 @@ def test_a_useless_model_is_noticed_before_any_training(
     def stop(*_, **__):
         raise Stop
 
-    monkeypatch.setattr("specpriv_jax.training.stages.train_autoencoder", stop)
+    monkeypatch.setattr("specpriv_jax.phases.autoencoder.init", stop)
     model = save_model(tmp_path / "model.onnx", sign)
     with pytest.raises(Stop):
         specpriv_jax.train(
