@@ -1,9 +1,9 @@
 """Convolutions in the forms that are fast on a CPU.
 
 XLA's own gradients of a convolution are very slow there. Each pass here takes the form that
-measures fastest for its shape: a product of patches, or a plain forward convolution in the one
-layout (NHWC, HWIO) that has a tuned kernel. Throughout, `x` is a convolution's input, `w` its
-kernel, and `y` its output or that output's gradient.
+measures fastest for its shape: Winograd's, a product of patches, or a plain forward convolution in
+the one layout (NHWC, HWIO) that has a tuned kernel. Throughout, `x` is a convolution's input, `w`
+its kernel, and `y` its output or that output's gradient.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from specpriv_jax.backend import winograd
 from specpriv_jax.backend.patches import THIN, patch_conv
 from specpriv_jax.backend.slicing import dividing
 
@@ -101,6 +102,8 @@ def _prefers_patches(w: Array, suits_shape: bool) -> bool:
 
 def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
     """The convolution of `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs)."""
+    if winograd.suits(x, w.shape, stride, pad):
+        return winograd.forward(x, w)
     # On a few channels, the tuned kernel is up to ten times slower with AVX-512.
     if x.shape[1] * x.shape[2] > 16 and x.shape[3] > THIN:
         return _tuned(x, w, stride, [(pad, pad)] * 2)
@@ -110,6 +113,8 @@ def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
 
 def input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -> Array:
     """The adjoint of `forward` in its input, whose height and width are `size`."""
+    if winograd.suits(y, w.shape, stride, pad):
+        return winograd.input_gradient(y, w)
     if len(w) % stride == 0 and stride > 1 and w.shape[2] >= _WIDE:
         return _phase_by_phase(y, w, stride, pad, size)
     small = y.shape[1] * y.shape[2] <= 64
@@ -126,6 +131,8 @@ def input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int
 def kernel_gradient(x: Array, y: Array, stride: int, pad: int, side: int) -> Array:
     """The adjoint of `forward` in its kernel, of shape (side, side, inputs, outputs)."""
     w = jnp.zeros((side, side, x.shape[3], y.shape[3]), x.dtype)
+    if winograd.suits(x, w.shape, stride, pad):
+        return winograd.kernel_gradient(x, y)
 
     def pull(x: Array, y: Array) -> Array:
         if not _prefers_patches(w, len(w) % 2 == 1):

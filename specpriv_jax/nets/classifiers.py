@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from specpriv_jax.backend.pooling import max_pool
 from specpriv_jax.nets.conv import Conv
 from specpriv_jax.nets.layers import Dense, Pyramid
 from specpriv_jax.nets.spectrum import as_float
@@ -45,7 +46,7 @@ class ResNet18(nn.Module):
             return nn.BatchNorm(not train, momentum=0.9, axis_name=axis_name)(x)
 
         x = nn.relu(layer(4 * (as_float(images) - 0.5), 64, 7, 2))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = max_pool(x)
         for width in (64, 64, 128, 128, 256, 256, 512, 512):
             stride = 1 if width == x.shape[-1] else 2
             hidden = nn.relu(layer(x, width, 3, stride))

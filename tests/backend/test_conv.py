@@ -1,9 +1,10 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from support import assert_trees_close
 
-from specpriv_jax.backend import conv, cpu_conv
+from specpriv_jax.backend import conv, cpu_conv, pooling, winograd
 
 
 def value_and_gradients(function, x, w, stride, pad):
@@ -71,3 +72,27 @@ def test_reverse_mode_keeps_the_fast_forms():
     x, w = np.ones((2, 4, 4, 2), "f4"), np.ones((4, 4, 2, 2), "f4")
     traced = str(jax.make_jaxpr(jax.grad(scalar(conv.fast_conv), (0, 1)))(x, w))
     assert traced.count("conv_on_cpu") == 3 and "conv_general_dilated" not in traced
+
+
+@pytest.mark.parametrize("side", [1, 2, 4, 7])
+def test_winograds_form_equals_native(side, monkeypatch):
+    monkeypatch.setattr(winograd, "_SLICE_VALUES", 1)
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((128, side, side, 64), "f4")
+    w = rng.standard_normal((3, 3, 64, 72), "f4") / 24
+    assert winograd.suits(x, w.shape, 1, 1)
+    paths = (conv.fast_conv, conv.native_conv)
+    found, wanted = (jax.tree.leaves(value_and_gradients(f, x, w, 1, 1)) for f in paths)
+    for ours, native in zip(found, wanted, strict=True):
+        assert np.linalg.norm(ours - native) < 3e-5 * np.linalg.norm(native)
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (7, 10)])
+def test_pooling_equals_native_even_where_values_tie(shape):
+    x = np.random.default_rng(0).integers(-2, 2, (2, *shape, 3)).astype("f4")
+
+    def native(x):
+        return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+
+    paths = (lambda x, *_, pool=pool: pool(x) for pool in (pooling.max_pool, native))
+    assert_trees_close(*(value_and_gradients(f, x, 0.0, 2, 1) for f in paths), atol=1e-6)
