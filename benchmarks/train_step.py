@@ -1,14 +1,17 @@
 """Times training steps through the product's loop, beside PyTorch where it is installed.
 
-    pip install ".[benchmark]" && python benchmarks/train_step.py [--json]
+    pip install ".[benchmark]" && python benchmarks/train_step.py [--cases resnet18] [--json]
 
-The contenders take turns in each round, and the median round counts. `torch_ms` is PyTorch's best.
+Each PyTorch variant must first give our losses over two steps, so that the gradient and the update
+count too. The contenders then take turns in each round, and the median round counts. `torch_ms` is
+PyTorch's best variant, and `ratio` is our time over that.
 """
 
 import argparse
 import importlib.util
 import json
 import math
+import os
 import resource
 import statistics
 import sys
@@ -23,11 +26,11 @@ import step_cases as cases
 from specpriv_jax.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.nets.stack import Stack
-from specpriv_jax.phases import autoencoder, indicator
 from specpriv_jax.settings.training import RuntimeConfig
 
-_SIDE = 2048
+CASES = ("reference", "indicator", "tcvae_gan", "resnet18")
+VARIANTS = ("default_layout", "channels_last", "compiled", "cuda_graph", "compiled_cuda_graph")
+_CHECKED_STEPS = 2
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -47,111 +50,94 @@ def race(contenders: dict[str, Any], rounds: int) -> dict[str, float]:
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
-def matmul_gflops() -> float:
-    x = devices.replicate(np.ones((_SIDE, _SIDE), np.float32), tuple(jax.local_devices()))
+def matmul_gflops(precision: str) -> float:
+    """The best rate of all devices together on large square matrices."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    x = devices.replicate(np.ones((side, side), precision), tuple(jax.local_devices()))
     multiply = jax.pmap(lambda a: a @ a, devices.AXIS)
     best = min(seconds(lambda: multiply(x).block_until_ready()) for _ in range(8))
-    return 2 * _SIDE**3 * len(x) / best / 1e9
+    return 2 * side**3 * len(x) / best / 1e9
 
 
-def require_equal(name: str, ours: list[float], theirs: list[float], precision: str) -> None:
-    exact = precision == "float32" and jax.default_backend() == "cpu"  # GPUs round products
-    pairs = zip(ours, theirs, strict=True)
-    if not all(math.isclose(a, b, rel_tol=1e-3 if exact else 5e-2) for a, b in pairs):
-        sys.exit(f"{name} is not the same computation: JAX gives {ours}, and PyTorch {theirs}.")
+def checked_twins(name: str, case: cases.Case, variants: list[str]) -> dict[str, Any]:
+    """PyTorch's variants of a case. It exits if one of them computes something else."""
+    import torch_twins
 
-
-def reference_twins(case: cases.Case, data: np.ndarray, precision: str) -> dict[str, Any]:
-    """Each is checked over two steps, so that the gradient and the update count too."""
-    from torch_twins import ReferenceStep
-
-    key, state, losses = jax.random.key(0), case.state, []
-    noise = jax.random.normal(jax.random.split(key, 3)[0], (cases.BATCH, cases.REFERENCE.latent))
-    for _ in range(2):
-        batch = {"images": data[: cases.BATCH]}
-        state, metrics = jax.jit(autoencoder.step)(case.problem, state, batch, key)
-        losses.append(float(metrics["loss"]))
+    exact = case.loop.runtime.precision == "float32" and jax.default_backend() == "cpu"
+    tolerance = 1e-3 if exact else 5e-2  # GPUs round products
+    ours = [case.mean_metrics(steps + 1) for steps in range(_CHECKED_STEPS)]
     twins = {}
-    for name in ("default_layout", "channels_last", "compiled"):
-        twin = ReferenceStep(case, data, precision, name != "default_layout", name == "compiled")
-        try:
-            theirs = [twin.loss_on_first_batch(noise) for _ in losses]
-        except RuntimeError as error:  # torch.compile needs a C++ compiler
-            say(f"PyTorch, {name}, is left out: {str(error).splitlines()[0]}")
+    for label, variant in torch_twins.VARIANTS.items():
+        if label not in variants:
             continue
-        require_equal(name, losses, theirs, precision)
-        twins[name] = twin
+        twin = torch_twins.TWINS[name](case, variant)
+        try:
+            theirs = [twin.metrics_on(*case.draws(step)) for step in range(_CHECKED_STEPS)]
+        except RuntimeError as error:
+            if not variant.compiled:  # torch.compile needs a C++ compiler
+                raise
+            say(f"PyTorch, {label}, is left out: {str(error).splitlines()[0]}")
+            continue
+        for steps, means in enumerate(ours, 1):
+            for metric in theirs[0]:
+                mean = statistics.fmean(metrics[metric] for metrics in theirs[:steps])
+                if not math.isclose(means[metric], mean, rel_tol=tolerance):
+                    sys.exit(
+                        f"{name}, {label}, is not the same computation: over {steps} steps its "
+                        f"mean {metric} is {means[metric]} in JAX, and {mean} in PyTorch."
+                    )
+        twins[label] = twin
     return twins
 
 
-def indicator_twins(case: cases.Case, data: np.ndarray, precision: str) -> dict[str, Any]:
-    from torch_twins import AlgorithmOne
-
-    key, problem = jax.random.key(0), case.problem
-    mean, log_variance = jax.jit(Stack.encode)(problem.stack, data[: problem.config.batch_size])
-    batch = {"mean": mean, "log_variance": log_variance}
-    metrics = jax.jit(indicator.step)(problem, case.state, batch, key)[1]
-    noise = jax.random.normal(jax.random.split(key)[0], mean.shape)
-    twins = {
-        name: AlgorithmOne(case, data, precision, name == "channels_last")
-        for name in ("direct", "channels_last")
-    }
-    for name, twin in twins.items():
-        theirs = [twin.loss_on_first_batch(noise), twin.distance.item()]
-        require_equal(name, [float(metrics[k]) for k in ("loss", "distance")], theirs, precision)
-    return twins
+def contenders_of(name: str, steps: int, loop: Loop) -> dict[str, cases.Case]:
+    """Ours, as `jax`. The slower cases take fewer steps."""
+    if name == "indicator":  # the cost of a step does not depend on the number of images
+        count = cases.BATCH * max(steps // 10, 1)
+        plain, pooled = (cases.indicator_phase(count, pool, loop) for pool in (False, True))
+        return {"jax": plain, "pooled": pooled}
+    if name == "resnet18":
+        return {"jax": cases.classifier(cases.RESNET, max(steps // 2, 1), loop)}
+    return {"jax": cases.vae(cases.REFERENCE if name == "reference" else cases.FULL, steps, loop)}
 
 
-def measure(precision: str, steps: int, rounds: int) -> dict[str, Any]:
+def measure(name: str, options: argparse.Namespace, rate: float) -> dict[str, Any]:
+    """One case's figures. `rate` is the machine's, in GFLOP/s."""
+    loop = Loop(runtime=RuntimeConfig(precision=options.precision))
+    contenders = contenders_of(name, options.steps, loop)
+    case = contenders["jax"]
+    first, second = seconds(case.run), seconds(case.run)
+    figures: dict[str, Any] = {"compile_seconds": first - second}
+    if name == options.cases[0]:  # after that, PyTorch's memory would count as well
+        unit = 1 if sys.platform == "darwin" else 1024
+        figures["peak_memory_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
     has_torch = importlib.util.find_spec("torch") is not None
-    loop = Loop(runtime=RuntimeConfig(precision=precision))  # type: ignore[arg-type]
-    data = cases.images(cases.BATCH * steps)
-    reference = cases.vae(cases.REFERENCE, data, steps, loop)
-    first, second = seconds(reference.run), seconds(reference.run)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    twins = reference_twins(reference, data, precision) if has_torch else {}
-    times = race({"jax": reference, **twins}, rounds)
-    ours, rate = times.pop("jax"), matmul_gflops()
-    # Twenty epochs, as in the paper. The cost of a step does not depend on the number of images.
-    few = data[: cases.BATCH * max(steps // 10, 1)]
-    phase, pooled = (
-        cases.indicator_phase(reference, few, 20 * len(few) // 64, pool, loop)
-        for pool in (None, len(few))
-    )
-    twins = indicator_twins(phase, few, precision) if has_torch else {}
-    marking = race({"jax": phase, "pooled": pooled, **twins}, rounds)
-    full = cases.vae(cases.FULL, data, steps, loop)
-    resnet = cases.classifier(cases.RESNET, data, max(steps // 5, 1), loop)
-    return {
-        "devices": devices.describe(),
-        "precision": precision,
-        "jax_ms": ours,
-        "torch_ms": min(times.values(), default=None),
-        "torch_variants_ms": times,
-        "matmul_gflops": rate,
-        "share_of_matmul_rate": cases.reference_flops() / ours / 1e6 / rate,
-        "compile_seconds": first - second,
-        "peak_memory_mb": peak / 1e6,
-        "indicator_ms": marking.pop("jax"),
-        "indicator_pooled_ms": marking.pop("pooled"),
-        "indicator_torch_ms": marking,
-        **race({"tcvae_gan_ms": full, "resnet18_ms": resnet}, min(rounds, 2)),
-    }
+    twins = checked_twins(name, case, options.variants) if has_torch and options.variants else {}
+    times = race(contenders | twins, options.rounds)
+    figures |= {f"{label}_ms": times.pop(label) for label in contenders}
+    figures["share_of_matmul_rate"] = case.flops() / figures["jax_ms"] / 1e6 / rate
+    if times:
+        best = min(times.values())
+        figures |= {"torch_ms": best, "ratio": figures["jax_ms"] / best, "torch_variants_ms": times}
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--variants", nargs="*", choices=VARIANTS, default=VARIANTS)
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--steps", type=int, help="In a round: 10 on a CPU, otherwise 200.")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     devices.configure_process()
     jax.config.update("jax_enable_compilation_cache", False)  # compiling is one of the figures
-    steps = options.steps or (10 if jax.default_backend() == "cpu" else 200)
-    figures = measure(options.precision, steps, options.rounds)
+    options.steps = options.steps or (10 if jax.default_backend() == "cpu" else 200)
+    rate = matmul_gflops(options.precision)
+    figures = {"devices": devices.describe(), "precision": options.precision, "matmul_gflops": rate}
+    figures |= {name: measure(name, options, rate) for name in options.cases}
     print(json.dumps(figures, indent=None if options.json else 1))
 
 
