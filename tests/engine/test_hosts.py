@@ -1,15 +1,19 @@
 """Two processes on loopback train one run."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 
+import jax
+import pytest
 import yaml
 from support import TINY, assert_trees_close, phase_hashes
 
 import specpriv_jax
+from specpriv_jax.engine import hosts
 from specpriv_jax.engine.journal import read_metrics
 
 SHORTER = (
@@ -30,6 +34,7 @@ def start_pair(folder):
         program += ["--set", setting]
     program += ["--coordinator", f"127.0.0.1:{port}", "--processes", "2", "--process-id"]
     direct = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    direct["JAX_PLATFORMS"] = "cpu"
     return [
         subprocess.Popen([*program, rank], env=direct, stderr=subprocess.PIPE, text=True)
         for rank in "01"
@@ -42,13 +47,15 @@ def stop(processes):
         process.communicate()
 
 
-def test_two_processes_match_one_and_resume_after_one_is_killed(trained, tmp_path):
+def test_two_processes_match_one_and_resume_after_one_is_stopped(trained, tmp_path):
     run, pair = tmp_path / "run", start_pair(tmp_path)
     try:
         while not (run / "autoencoder/checkpoints/40").exists():
             assert all(process.poll() is None for process in pair)
             time.sleep(0.002)
-        stop(pair[1:])
+        pair[1].terminate()
+        pair[1].communicate(timeout=60)
+        assert pair[1].returncode == -signal.SIGTERM
         time.sleep(1)  # the leader, alone, must get no further
         assert phase_hashes(run) == {"autoencoder": None}
     finally:
@@ -68,3 +75,18 @@ def test_two_processes_match_one_and_resume_after_one_is_killed(trained, tmp_pat
     assert_trees_close(*(read_metrics(r / "autoencoder") for r in (run, trained)), rtol=1e-2)
     weights = (specpriv_jax.load(r).params["autoencoder"] for r in (run, trained))
     assert_trees_close(*weights, atol=2e-2)
+
+
+@pytest.mark.parametrize(
+    ("host", "chosen", "taken"),
+    [("127.0.0.1", None, [1]), ("127.0.0.1", "0,1", None), ("head.invalid", None, None)],
+)
+def test_processes_on_one_host_take_a_gpu_each(monkeypatch, host, chosen, taken):
+    options = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **given: options.update(given))
+    for name in ("JAX_LOCAL_DEVICE_IDS", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+    if chosen:
+        monkeypatch.setenv("JAX_LOCAL_DEVICE_IDS", chosen)
+    hosts.join(f"{host}:1234", 2, 1)
+    assert options.get("local_device_ids") == taken
