@@ -14,7 +14,7 @@ def dinov2(source, images):
     config, w = _read(source)
     x = _normalised(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     name = "embeddings.patch_embeddings.projection"
-    x = _conv(x, w[f"{name}.weight"], 14, 0).reshape(len(x), -1, (x.shape[2] // 14) ** 2)
+    x = conv(x, w[f"{name}.weight"], 14, 0).reshape(len(x), -1, (x.shape[2] // 14) ** 2)
     x = x.swapaxes(1, 2) + w[f"{name}.bias"]
     x = np.concatenate([w["embeddings.cls_token"].repeat(len(x), 0), x], axis=1)
     x = x + w["embeddings.position_embeddings"]
@@ -46,9 +46,9 @@ def resnet(source, images):
     """With one block in each stage."""
     config, w = _read(source)
 
-    def layer(x, conv, norm, stride=1):
-        kernel = w[f"{conv}.weight"]
-        x = _conv(x, kernel, stride, kernel.shape[-1] // 2).transpose(0, 2, 3, 1)
+    def layer(x, name, norm, stride=1):
+        kernel = w[f"{name}.weight"]
+        x = conv(x, kernel, stride, kernel.shape[-1] // 2).transpose(0, 2, 3, 1)
         x = (x - w[f"{norm}.running_mean"]) / np.sqrt(w[f"{norm}.running_var"] + 1e-5)
         return (x * w[f"{norm}.weight"] + w[f"{norm}.bias"]).transpose(0, 3, 1, 2)
 
@@ -78,5 +78,5 @@ def _windows(x, side, stride, pad):
     return sliding_window_view(x, (side, side), axis=(2, 3))[:, :, ::stride, ::stride]
 
 
-def _conv(x, kernel, stride, pad):
+def conv(x, kernel, stride, pad):
     return np.einsum("nihwyx,oiyx->nohw", _windows(x, kernel.shape[-1], stride, pad), kernel)

@@ -5,26 +5,28 @@ import functools
 import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import jax
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from specpriv_jax.backend import compute
-from specpriv_jax.console import progress
+from specpriv_jax.console import progress, say
 from specpriv_jax.data import sources
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import Dataset
 from specpriv_jax.engine import devices
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import cache_dir, digest, write_bytes
+from specpriv_jax.files import cache_dir, digest, write_bytes, writing
 from specpriv_jax.pretrained.base import Array, Backbone, Params
 from specpriv_jax.settings.data import DataConfig
 
 Pictures = Callable[[np.ndarray], Iterator[np.ndarray]]
 CHUNK = 256  # rows in a file of the cache: the most that a killed process loses
+_QUIET_SECONDS = 5
 _SAMPLE = 32  # pictures that stand for a data set given as arrays
 _CPU_BATCH, _ACCELERATOR_BATCH = 8, 256  # what one device takes at a time, at up to 112 pixels
 
@@ -56,12 +58,11 @@ def cached_features(
     """
     name = digest([backbone.fingerprint, backbone.size, key, count])[:32]
     folder = cache_dir() / "features" / name
-    folder.mkdir(parents=True, exist_ok=True)
     features = np.empty((count, backbone.width), np.float32)
     chunks = {
         folder / f"{at}.npz": np.arange(at, min(at + CHUNK, count)) for at in range(0, count, CHUNK)
     }
-    with FileLock(folder / "lock"):
+    with _locked(folder):
         missing = {
             path: rows for path, rows in chunks.items() if not _restore(path, rows, features)
         }
@@ -94,6 +95,18 @@ def _origin(dataset: Dataset, pictures: Pictures) -> str:
         return folder.name  # a hash of the source files' names, sizes and times
     sample = np.unique(np.linspace(0, len(dataset.images) - 1, _SAMPLE, dtype=int))
     return digest(np.stack(list(pictures(sample))))
+
+
+def _locked(folder: Path) -> AbstractContextManager:
+    """Holds `folder` for this caller. The system lets go of it if the process is killed."""
+    lock = FileLock(folder / "lock")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            return lock.acquire(timeout=_QUIET_SECONDS)
+        except Timeout:
+            say("Waiting for another process, which is encoding the same photos.")
+            return lock.acquire()
 
 
 def _restore(path: Path, rows: np.ndarray, features: np.ndarray) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 from jax import lax
 
-from specpriv_jax.nets.conv import Conv
 from specpriv_jax.onnx_io.builder import Builder, Value
 from specpriv_jax.pretrained.base import IMAGENET, IMAGES, Array, Params, Scaling, finish_graph
 from specpriv_jax.pretrained.checkpoint import Checkpoint
+from specpriv_jax.pretrained.frozen_conv import FrozenConv
 from specpriv_jax.pretrained.rounding import stored
 
 UNUSED = ("fc.weight", "fc.bias", "num_batches_tracked")
@@ -45,8 +45,9 @@ class ResNet:
 
     def features(self, params: Params, rgb: Array) -> Array:
         def conv(x: Array, layer: Params, stride: int) -> Array:
-            side, _, _, outputs = layer["kernel"].shape
-            return Conv(outputs, side, stride, parent=None).apply({"params": layer}, x)
+            return FrozenConv(layer["kernel"].shape, stride, parent=None).apply(
+                {"params": layer}, x
+            )
 
         x = _max_pool(nn.relu(conv(self.scaling(rgb), params["stem"], 2)))
         return self._blocks(params, x, conv, jnp.add, nn.relu).mean((1, 2))

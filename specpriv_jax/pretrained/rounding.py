@@ -23,20 +23,18 @@ def stored(b: Builder, weights: np.ndarray, output_axis: int, bits: int) -> Valu
     unit = np.abs(weights).max(others, keepdims=True) / 127
     fine = bits - 8
     steps = np.round(weights / np.where(unit > 0, unit, 1) * 2**fine).astype(np.int32)
-    whole, fractions = np.divmod(steps, 2**fine)
-    values = b("Cast", whole.astype(np.int8), to=TensorProto.FLOAT)
-    if fine:
-        values = b("Add", values, _fractions(b, fractions, fine))
-    return b("Mul", values, unit)
-
-
-def _fractions(b: Builder, numerators: np.ndarray, bits: int) -> Value:
-    """`numerators / 2**bits`, as packed bytes and a table of what each byte holds."""
-    shifts = np.arange(0, 8, bits)
-    padded = np.pad(numerators.ravel(), (0, -numerators.size % len(shifts)))
-    packed = (padded.reshape(-1, len(shifts)) @ (1 << shifts)).astype(np.uint8)
-    table = (np.arange(256)[:, None] >> shifts) % 2**bits / 2**bits
-    indices = b("Cast", packed, to=TensorProto.INT32)
-    flat = b("Reshape", b("Gather", table.astype(np.float32), indices), ints([-1]))
-    wanted = b("Slice", flat, ints([0]), ints([numerators.size]))
-    return b("Reshape", wanted, ints(numerators.shape))
+    if not fine:
+        return b("Mul", b("Cast", steps.astype(np.int8), to=TensorProto.FLOAT), unit)
+    # onnxruntime holds every node's result while it loads, so there are few nodes.
+    shifts = np.arange(0, 8, fine)
+    spare = -steps.size % len(shifts)
+    whole, numerators = np.divmod(
+        np.pad(steps.ravel(), (0, spare)).reshape(-1, len(shifts)), 2**fine
+    )
+    packed = (numerators @ (1 << shifts)).astype(np.uint8)
+    table = (np.arange(256)[:, None] >> shifts) % 2**fine / 2**fine  # the fractions in each byte
+    fractions = b("Gather", table.astype(np.float32), b("Cast", packed, to=TensorProto.INT32))
+    values = b("Add", b("Cast", whole.astype(np.int8), to=TensorProto.FLOAT), fractions)
+    if spare:
+        values = b("Slice", b("Reshape", values, ints([-1])), ints([0]), ints([steps.size]))
+    return b("Mul", b("Reshape", values, ints(steps.shape)), unit)
