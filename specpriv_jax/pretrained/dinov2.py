@@ -64,9 +64,9 @@ class Dinov2:
         patches = jnp.pad(patches, ((0, 0), (1, 0), (0, 0)))
         x = patches @ params["patches"] + params["offsets"][None]
         for block in params["blocks"]:
-            x = self.block.apply({"params": block}, x)
+            x = self.block.bind({"params": block})(x)
         norm = nn.LayerNorm(self.block.epsilon, use_fast_variance=False)
-        x = norm.apply({"params": params["norm"]}, x)
+        x = norm.bind({"params": params["norm"]})(x)
         return jnp.concatenate([x[:, 0], x[:, 1:].mean(1)], axis=1)
 
     def graph(self, params: Params, bits: int) -> onnx.ModelProto:
