@@ -5,12 +5,12 @@ import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
 from onnx import compose, helper, version_converter
 
+from specpriv_jax.backend.callbacks import call_on_host
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.files import digest
@@ -60,9 +60,7 @@ class GraphEncoder:
 
     def features(self, params: Params, rgb: Array) -> Array:
         x = jnp.round(255 * rgb) if self.intake.dtype == "uint8" else self.scaling(rgb)
-        result = jax.ShapeDtypeStruct((len(x), self.width), np.float32)
-        given = x.transpose(self.intake.order)
-        return jax.pure_callback(self._run, result, given, vmap_method="sequential")
+        return call_on_host(self._run, x.transpose(self.intake.order), self.width)
 
     def graph(self, params: Params, bits: int) -> onnx.ModelProto:
         """The user's graph with its weights as they are, at opset 18 unless its own is later."""
@@ -94,8 +92,8 @@ class GraphEncoder:
             ir_version=max(own.ir_version, IR_VERSION),
         )  # fmt: skip
 
-    def _run(self, x: Array) -> np.ndarray:
-        flat = run_session(self.session, np.asarray(x).astype(self.intake.dtype))
+    def _run(self, x: np.ndarray) -> np.ndarray:
+        flat = run_session(self.session, x.astype(self.intake.dtype, copy=False))
         return flat.astype(np.float32).reshape(len(x), *self.output.shape[1:]).mean(self.pooled)
 
 

@@ -45,9 +45,7 @@ class ResNet:
 
     def features(self, params: Params, rgb: Array) -> Array:
         def conv(x: Array, layer: Params, stride: int) -> Array:
-            return FrozenConv(layer["kernel"].shape, stride, parent=None).apply(
-                {"params": layer}, x
-            )
+            return FrozenConv(layer["kernel"].shape, stride, parent=None).bind({"params": layer})(x)
 
         x = _max_pool(nn.relu(conv(self.scaling(rgb), params["stem"], 2)))
         return self._blocks(params, x, conv, jnp.add, nn.relu).mean((1, 2))

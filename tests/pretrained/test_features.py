@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import reference_networks
 from PIL import Image
@@ -76,18 +77,29 @@ def test_two_callers_at_once_share_the_work(source):
     assert sorted(asked + also) == list(range(45)) and np.array_equal(first, second)
 
 
-def test_two_devices_keep_the_order(source, tmp_path):
+TWO_DEVICES = """
+import jax, numpy as np
+from specpriv_jax.pretrained import backbones, features
+assert jax.local_device_count() == 2
+images = np.load("images.npy")
+np.save("dinov2.npy", features.embed(backbones.open_backbone("net", 70), images))
+np.save("graph.npy", features.embed(backbones.open_backbone("net.onnx", 70), [*images] * 5))
+"""
+
+
+def test_two_devices_keep_the_order_and_do_not_block_each_other(source, tmp_path):
     np.save(tmp_path / "images.npy", IMAGES)
-    script = (
-        "import jax, numpy as np; from specpriv_jax.pretrained import backbones, features;"
-        "assert jax.local_device_count() == 2; net = backbones.open_backbone('net', 70);"
-        "np.save('found.npy', features.embed(net, np.load('images.npy')))"
-    )
+    text = "g (float[n, 3, 70, 70] x) => (float[n, 3, 70, 70] y) {y = Relu(x)}"
+    graph = onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 18]>' + text)
+    onnx.save(graph, tmp_path / "net.onnx")
     root = str(Path(features.__file__).parents[2])
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": root}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    command = [sys.executable, "-c", TWO_DEVICES]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
     expected = reference_networks.dinov2(source, IMAGES)
-    np.testing.assert_allclose(np.load(tmp_path / "found.npy"), expected, atol=1e-4)
+    np.testing.assert_allclose(np.load(tmp_path / "dinov2.npy"), expected, atol=1e-4)
+    colours = np.tile(IMAGES.mean((1, 2)) / 255, (5, 1))
+    np.testing.assert_allclose(np.load(tmp_path / "graph.npy"), colours, atol=1e-4)
 
 
 def test_a_data_set_is_encoded_from_its_originals(source, tmp_path):
