@@ -1,5 +1,6 @@
 """ONNX's Resize, to the nearest pixel or linearly."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 Array = jax.Array
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,
@@ -43,8 +44,8 @@ def resize(
 
 def upsample(x: Array, scales: Any, *, mode: str = "nearest") -> Array:
     """Upsample, and Resize before opset 11."""
-    grid = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return resize(x, None, np.float32(scales), mode=mode, **grid)  # type: ignore[arg-type]
+    grid: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return resize(x, None, scales, mode=mode, **grid)
 
 
 def _grid(convention: str, length: int, count: int, scale: float) -> tuple[float, float]:
@@ -64,5 +65,5 @@ def _linear(x: Array, axis: int, count: int, first: float, step: float) -> Array
     # ONNX repeats the edge where `jax.image` gives zero, so one pixel of it is added first.
     padded = jnp.pad(x, [(1, 1) if at == axis else (0, 0) for at in range(x.ndim)], "edge")
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-    scale, shift = np.float32([1 / step]), np.float32([0.5 - (first + 1.5) / step])
+    scale, shift = jnp.array([1 / step]), jnp.array([0.5 - (first + 1.5) / step])
     return jax.image.scale_and_translate(padded, shape, (axis,), scale, shift, "linear", False)

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
-from specpriv_jax.backend import compute
+from specpriv_jax.backend.callbacks import call_on_host
 from specpriv_jax.console import say
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.providers.base import Classify
@@ -41,18 +39,9 @@ class Outside:
 
     def __call__(self, weights: Any, x: Array) -> Array:
         """Outputs (n, width). `weights` is not used."""
-        if not isinstance(x, jax.core.Tracer):
-            return jnp.asarray(self._on_host(x))
-        result = jax.ShapeDtypeStruct((len(x), self.width), np.float32)
-        if compute.on_cpu():  # there `pure_callback` can wait for ever on its own thread pool
-            return buffer_callback(self._fill, result, vmap_method="sequential")(x)
-        return jax.pure_callback(self._on_host, result, x, vmap_method="sequential")
-
-    def _on_host(self, x: Any) -> np.ndarray:
-        return self.run(np.asarray(x).copy())
-
-    def _fill(self, context: object, result: Any, x: Any) -> None:
-        np.asarray(result)[...] = self._on_host(x)
+        if not isinstance(x, jax.core.Tracer):  # so its errors, and its own use of JAX, are plain
+            return jax.numpy.asarray(self.run(np.array(x)))
+        return call_on_host(self.run, x, self.width)
 
 
 @dataclasses.dataclass(frozen=True)

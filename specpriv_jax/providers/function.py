@@ -87,7 +87,8 @@ class Function(Live):
         if not self.has_gradients:
             return None
         pictures = np.random.default_rng(0).random((_PROBES, *self.picture_shape), np.float32)
-        function = functools.partial(*self._in_jax())
+        traced, weights = self._in_jax()
+        function = functools.partial(traced, weights)
         graph, _ = to_onnx(function, self.view.normalise(pictures), ("inputs", "outputs"))
         return self._served(graph, None, framed)
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -88,10 +89,11 @@ class Made(abc.ABC):
         """The network as a graph from pictures in [0, 1] to logits."""
         from specpriv_jax.onnx_io.conversion import to_onnx
 
-        def prepare(images: Any) -> Any:
+        def prepare(images: jax.Array) -> jax.Array:
             return self.view.prepare(images, framed)
 
         probes = np.random.default_rng(0).random((_PROBES, *self.picture_shape), np.float32)
-        classify = functools.partial(*self.network(framed=True))
+        network, params = self.network(framed=True)
+        classify = functools.partial(network, params)
         graph, logits = to_onnx(classify, probes, ("inputs", "outputs"))
         return Served(prepare, graph, None, lambda outputs: outputs, logits.shape[1])

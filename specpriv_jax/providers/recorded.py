@@ -90,7 +90,7 @@ class Recorded(Own):
         outputs = np.full((len(names), sheet.scores.shape[1]), np.nan, np.float32)
         rows = matching.match(sheet.table, names).rows
         outputs[list(rows)] = sheet.scores[list(rows.values())]
-        missing = [names[row] for row in np.flatnonzero(np.isnan(outputs).any(1))]
+        missing = [names[row] for row in np.flatnonzero(np.isnan(outputs).any(1)).tolist()]
         if missing:
             raise SpecprivError(
                 f"{sheet.table.path} has no answer for {len(missing):,} of {len(names):,} photos, "

@@ -104,6 +104,15 @@ def test_an_output_is_picked_and_a_large_head_is_grouped(tmp_path):
     assert served.output == "z" and provider.truth("hue", corpus_of()).classes == ("blue", "red")
 
 
+def test_a_stage_of_version_0_1_has_gradients(tmp_path):
+    stage = fitted(
+        OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W)
+    ).brief.stage
+    newer = ("layout", "width", "has_gradients")
+    stage.finish({key: value for key, value in stage.results.items() if key not in newer}, 0)
+    np.testing.assert_allclose(gradient_of(provider_of(OnnxModel, tmp_path)), [1, 0, -1], atol=1e-3)
+
+
 def test_a_changed_copy_is_refused(tmp_path):
     fitted(OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W))
     write_graph(tmp_path / "stage/model.onnx", PLAIN, w=-W)

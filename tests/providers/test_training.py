@@ -119,7 +119,8 @@ def test_a_useless_model_is_noticed_before_any_training(
     ],
 )
 def test_a_wrong_description_is_refused(home, tmp_path, capsys, flag, message):
-    options = ("--data", home / "photos", "--task-model", home / "model.onnx", "--set", flag)
+    options = ("--data", home / "photos", "--task-model", home / "model.onnx")
+    options += ("--set", "task=Right", "--set", flag)
     assert command("train", "folder", "--out", tmp_path / "run", *options) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
@@ -139,3 +140,16 @@ def test_a_function_needs_no_labels(home, tmp_path):
     specpriv_jax.export(run, tmp_path / "out")
     scores = Pipeline(tmp_path / "out/server")(np.int32([[0], [1]]))
     np.testing.assert_allclose(scores, results["scores"], atol=1e-3)
+
+
+def test_recorded_answers_are_served_and_need_no_passing_again(home, tmp_path):
+    rows = [f"{index:03}.png,{'yes' if logit > 0 else 'no'}" for index, logit in enumerate(LOGITS)]
+    (tmp_path / "answers.csv").write_text("\n".join(["file,answer", *rows]))
+    options = ("--from", home / "run", "--task-model", tmp_path / "answers.csv")
+    assert command("train", "sprites", "--out", tmp_path / "run", *options) == 0
+    (tmp_path / "answers.csv").unlink()
+    assert command("train", "sprites", "--out", tmp_path / "run") == 0
+    assert command("export", tmp_path / "run", "--out", tmp_path / "out") == 0
+    client, pipeline = Client(tmp_path / "out/client"), Pipeline(tmp_path / "out/server")
+    answers = pipeline(np.stack([client.encode(photo) for photo in PHOTOS])).argmax(1)
+    assert np.mean(answers == (LOGITS > 0)) > 0.9
