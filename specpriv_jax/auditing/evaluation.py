@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from specpriv_jax.auditing import curves
+from specpriv_jax.auditing import curves, facts
 from specpriv_jax.auditing.attacks.base import Attacker
 from specpriv_jax.auditing.attacks.inversion import Inverted
 from specpriv_jax.auditing.attacks.pretrained import Pretrained, named_lenses
@@ -19,19 +19,15 @@ from specpriv_jax.auditing.picture_attacks import Embeddings, PictureAttacks
 from specpriv_jax.auditing.report import page
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.report.plots import Extras
-from specpriv_jax.auditing.report.schema import Fields, MethodReport, Point
+from specpriv_jax.auditing.report.schema import Fields, Point
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.tally import Tally, examine
 from specpriv_jax.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.journal import read_metrics
-from specpriv_jax.pipeline import indicator
+from specpriv_jax.errors import SpecprivError
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.base import Curve, Gallery
-from specpriv_jax.releases.fitted import Release
-from specpriv_jax.store.stage import StageFolder
-
-_QUICK_STABILITY_LATENT = 16
 
 
 def auditor_of(task: Task, attackers: Mapping[str, Attacker], full: bool) -> Auditor:
@@ -98,6 +94,9 @@ class Evaluation:
     ) -> Report:
         """Audits the run's methods and the `given` defences, and writes the report's files."""
         functions = defences.checked(given, [m.name for m in (*self.own, *self.baselines)])
+        clashes = {m.name for m in self.own} & {m.name for m in self.baselines}
+        if clashes and self.auditor.full:
+            raise SpecprivError(f"Release {min(clashes)} has the name of a baseline. Rename it.")
         self._announce(len(functions))
         examinations = [Examination(self.auditor, method) for method in self.own]
         self._examine_together(examinations)
@@ -115,11 +114,13 @@ class Evaluation:
                 fields["methods"][name]["inversion"] = inverted["figures"]
             fields["curves"], histories = self._curves(), None
             if self.task.folder.indicator.hash:
-                fields["indicator"], histories = self._indicator()
-            losses = {name: read_metrics(stage.folder) for name, stage in self._stages.items()}
+                fields["indicator"], histories = facts.of_indicator(self.task, self.auditor)
+            stages = facts.stages_of(self.task)
+            losses = {name: read_metrics(stage.folder) for name, stage in stages.items()}
             extras = Extras(losses, histories, self._embeddings)
         report = Report.of(fields)
-        page.write(self.task.folder.path, report, extras, self._galleries() if images else [])
+        pictures = self._galleries(fields["baselines"]) if images else []
+        page.write(self.task.folder.path, report, extras, pictures)
         return report
 
     def _announce(self, defence_count: int) -> None:
@@ -163,50 +164,16 @@ class Evaluation:
         self._inverted[examination.method.name] = examination.inverted()
 
     def _fields(self, defence_names: list[str]) -> Fields:
-        task, fields = self.task, self.tally.report()
+        fields = self.tally.report() | facts.of_task(self.task)
         for release in self.releases:
-            fields["methods"][release.name] |= self._on_the_client(release)
+            fields["methods"][release.name] |= facts.of_release(self.task, self.auditor, release)
         named = {*defence_names, *(method.name for method in self.own)}
-        fields |= {
-            "task": task.name,
-            "seed": task.config.seed,
-            "splits": {part: len(rows) for part, rows in task.corpus.splits._asdict().items()},
-            "default_release": task.config.default_release,
+        return fields | {
             "releases": [release.name for release in self.releases],
             "defences": defence_names,
             "baselines": [name for name in fields["methods"] if name not in named],
             "private": self.auditor.private,
-            "training_seconds": {n: stage.record["seconds"] for n, stage in self._stages.items()},
-            "built_on": {name: str(stage.hash) for name, stage in self._stages.items()},
         }
-        if len(task.members) == 1:
-            fields["classes"] = list(task.classes)
-        stages = [member.provider_stage.results for member in task.members]
-        if task.model_labelled or any("warnings" in results for results in stages):
-            fields["warnings"] = [
-                line for results in stages for line in results.get("warnings", [])
-            ]
-            fields["model_labelled"] = task.model_labelled
-        return fields
-
-    def _on_the_client(self, release: Release) -> MethodReport:
-        compute = functools.partial(releases.on_the_client, self.task, self.sample, release)
-        found = self.auditor.cache("client", release.key, compute)
-        alone = self.auditor.utility(found["alone"])["balanced_accuracy"]
-        if found["policy_bytes"] is None:
-            return {"client_alone": alone}
-        return {"client_alone": alone, "policy_bytes": found["policy_bytes"]}
-
-    @functools.cached_property
-    def _stages(self) -> dict[str, StageFolder]:
-        """The finished stages that the task stands on, by their names in the report."""
-        task = self.task
-        stages = {task.encoder.stage.folder.name: task.encoder.stage}
-        for owner in dict.fromkeys((*task.members, task)):
-            for stage in owner.folder.stages():
-                name = stage.folder.relative_to(owner.folder.path).as_posix()
-                stages[name if owner is task else f"{owner.name}/{name}"] = stage
-        return {name: stage for name, stage in stages.items() if stage.hash}
 
     def _curves(self) -> dict[str, list[Point]]:
         """Each curve comes from the first release that offers it, among those that hide least."""
@@ -224,21 +191,10 @@ class Evaluation:
             found["noise"] = curves.noise(self.auditor, self.baselines)
         return found
 
-    def _indicator(self) -> tuple[dict[str, Any], np.ndarray | None]:
-        """The Indicator's section, and its histories where it was trained again."""
-        task, cache, key = self.task, self.auditor.cache, self.task.folder.indicator.hash
-        rows = self.sample.rows[self.sample.parts.test]
-        figures = cache("indicator", key, lambda: indicator.describe(task, rows))
-        small = len(figures["beta"]) <= _QUICK_STABILITY_LATENT
-        if not (self.auditor.full or small or cache.has("stability", key)):
-            return figures, None
-        repeated = cache("stability", key, lambda: indicator.retrain(task))
-        return figures | {"stability": repeated["figures"]}, repeated["histories"]
-
-    def _galleries(self) -> list[Gallery]:
+    def _galleries(self, baseline_names: list[str]) -> list[Gallery]:
         seen = dict(self._seen)
         original = {"original": seen.pop(references.RAW)}
-        others = {m.name: seen.pop(m.name) for m in self.baselines if m.name in seen}
+        others = {name: seen.pop(name) for name in baseline_names}
         note = "Test images, beside the pictures that the server has of them."
         found = [Gallery("What the server sees", note, original | seen)]
         if others:
@@ -254,8 +210,7 @@ class Evaluation:
             found.append(Gallery("Lookalikes", note, original | alike))
         if names:
             rows = self.sample.rows[self.auditor.shown]
-            offered = (
-                self.task.release(n).galleries(self.task, rows) for n in self.task.config.releases
-            )
+            in_order = map(self.task.release, self.task.config.releases)
+            offered = (release.galleries(self.task, rows) for release in in_order)
             found += next(filter(None, offered), [])
         return found

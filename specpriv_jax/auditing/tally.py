@@ -76,7 +76,7 @@ class Tally:
         report: Fields = {"schema_version": SCHEMA_VERSION}
         report["n_test"] = len(sample.places(sample.parts.test))
         if auditor.tasks:
-            report["task"] = auditor.tasks[0]
+            report["task"] = "+".join(auditor.tasks)
             report["majority_rate"] = float(np.mean(list(self._majority_rates.values())))
         if len(auditor.tasks) > 1:
             report["tasks"] = {

@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import pytest
 from support import dataset_of, splits_of
 
 from specpriv_jax.auditing.cache import Cache
-from specpriv_jax.auditing.methods import filters, pan
+from specpriv_jax.auditing.methods import defences, filters, pan, releases
 from specpriv_jax.auditing.methods.base import Server
 from specpriv_jax.auditing.methods.baselines import Baselines
 from specpriv_jax.auditing.sample import Sample
@@ -86,3 +87,37 @@ def test_filters_do_what_their_names_say():
     image = rng.random((12, 12, 3), np.float32)
     means = image.reshape(4, 3, 4, 3, 3).mean((1, 3)).repeat(3, 0).repeat(3, 1)
     np.testing.assert_allclose(filters.Pixelate(4)(image, rng), means, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("can_be_asked", "is_remote", "full", "asked"),
+    [(True, True, False, False), (True, True, True, True), (False, False, True, False)],
+    ids=["address, quick", "address, full", "recorded"],
+)
+def test_an_address_gets_only_the_announced_pictures(halves, can_be_asked, is_remote, full, asked):
+    def ask(pictures):
+        sent.append(pictures.shape)
+        return np.asarray(left_is_bright(None, pictures / 255))
+
+    sent, model = [], SimpleNamespace(ask=ask, picture_shape=(SIDE, SIDE, 3), sees_originals=True)
+    model.can_be_asked, model.is_remote = can_be_asked, is_remote
+    member = SimpleNamespace(provider=model, stack=SimpleNamespace(lookup=object()))
+    server = releases.server_of(SimpleNamespace(members=[member]), may_contact=full)
+    baselines = Baselines(halves, server, ["task"], [], Cache())
+    assert sum(method.answers is not None for method in baselines) == asked * baselines.sent
+    same = defences.defence(halves, "same", lambda images: images, server)
+    assert not sent
+    if asked:
+        assert (same.answers()[:, 0] == halves.labels["task"].values[halves.parts.test]).all()
+        assert sent == [(SIZES[-1], SIDE, SIDE, 3)]
+    else:
+        assert same.answers is None
+
+
+def test_floats_that_are_packed_as_bytes_are_read_back(halves):
+    def pack(images):
+        return [b"\xff\xff\xff\xff\xff" + image[0, 3:5].tobytes() for image in images]
+
+    uploads = defences.defence(halves, "packed", pack, None).uploads()
+    expected = halves.images(slice(None))[:, 0, 3:5, 0] / np.float32(255)
+    np.testing.assert_array_equal(uploads[:, 8 * 13 :], expected)

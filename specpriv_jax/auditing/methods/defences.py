@@ -15,6 +15,7 @@ from specpriv_jax.errors import SpecprivError
 
 Defence = Callable[[np.ndarray], Any]
 _MOST_VALUES, _BATCH, _SMALLEST_PICTURE = 500_000_000, 256, 4
+_LARGEST_FLOAT = 1e12  # other bytes soon exceed it when they are read as floats
 
 
 def checked(given: Mapping[str, Defence] | None, taken: Iterable[str]) -> dict[str, Defence]:
@@ -34,12 +35,11 @@ def defence(sample: Sample, name: str, function: Defence, server: Server | None)
     sent, packed = _collect(sample, name, function)
     flat = sent.reshape(len(sent), -1)
     payload = as_payload(flat)
-    narrow_bytes = packed and 8 * flat.shape[1] <= WIDE
     method = Method(
         name,
         None,
         {"params": {}, "upload_bytes": payload.shape[1]},
-        lambda: np.unpackbits(flat, axis=1) if narrow_bytes else flat,
+        lambda: _unpacked(flat) if packed else flat,
         payload=lambda: payload,
     )
     if sent.shape[1:] == sample.dataset.images.shape[1:3]:
@@ -56,6 +56,14 @@ def defence(sample: Sample, name: str, function: Defence, server: Server | None)
         return method
     test = sample.places(sample.parts.test)
     return dataclasses.replace(method, answers=lambda: ask(pictures(test)))
+
+
+def _unpacked(payload: np.ndarray) -> np.ndarray:
+    """Bytes as bits if they are few, beside the float32 values that they seem to end with."""
+    floats = np.ascontiguousarray(payload[:, payload.shape[1] % 4 :]).view("<f4")
+    plausible = (np.abs(floats) < _LARGEST_FLOAT).all(0)
+    few = 8 * payload.shape[1] + floats.shape[1] <= WIDE
+    return np.hstack([np.unpackbits(payload, axis=1) if few else payload, floats[:, plausible]])
 
 
 def _is_picture(sent: np.ndarray) -> bool:
