@@ -27,14 +27,17 @@ def measure(auditor: Auditor, scorer: Scorer, name: str, curve: Curve) -> list[P
 
 
 def point(auditor: Auditor, scorer: Scorer, variant: Variant) -> Point:
-    """A cheaper audit: one table for an index, and otherwise the linear and MLP attackers."""
+    """A cheaper audit: tables for an index, and otherwise the linear and MLP attackers."""
     sample = auditor.sample
     answers = variant.answers(sample.rows[sample.parts.test])
     found: Point = {**variant.x, **auditor.utility(answers.reshape(len(answers), -1))}
     if names := auditor.with_classes:
         chosen = ("table",) if variant.finite else ("table", "linear", "mlp")
         attackers = {name: ATTACKERS[name] for name in chosen}
-        seen = [View("", variant.features(sample.rows))]
+        uploads = variant.features(sample.rows)
+        seen = [View("", uploads)]
+        if variant.finite:  # a table with many cells learns slowly, so it may drop the last bits
+            seen += [View("coarser", uploads // step) for step in (2, 4, 8) if step < uploads.max()]
         choice = contest.attack(sample, seen, attackers, unseen=variant.finite, names=names)
         aucs = np.array([scorer.series(n, choice["by_label"], resampled=False)[0] for n in names])
         gains = aucs - [scorer.floor_series(name)[0] for name in names]

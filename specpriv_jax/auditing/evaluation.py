@@ -195,7 +195,7 @@ class Evaluation:
         seen = dict(self._seen)
         original = {"original": seen.pop(references.RAW)}
         others = {name: seen.pop(name) for name in baseline_names}
-        note = "Test images, beside the pictures that the server has of them."
+        note = "Test images, and the server's pictures. An upload can tell more than its picture."
         found = [Gallery("What the server sees", note, original | seen)]
         if others:
             found.append(Gallery("Baselines", note, original | others))

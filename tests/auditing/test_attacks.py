@@ -26,6 +26,8 @@ SMALL = (780, 120, 60, 240)
 # Each new shape costs the MLP a compilation, and the others must find these leaks without it.
 QUICK = {name: attacker for name, attacker in ATTACKERS.items() if name != "mlp"}
 
+TABLE = {"table": Table()}
+
 
 def sample_of(labels, people=None, sizes=SIZES, resamples=400):
     """A float column is a measurement, and any other holds class numbers."""
@@ -138,7 +140,7 @@ def test_independent_uploads_are_called_leaky_in_at_most_5_audits_in_100():
         labels |= {"classes": rng.integers(0, 20, count), "number": rng.standard_normal(count)}
         sample = sample_of({k: x[people] for k, x in labels.items()}, people, SMALL, resamples=60)
         uploads, floor = rng.integers(0, 12, (count, 1)), rng.integers(0, 2, count)
-        found = leakage(sample, uploads, floor=floor)
+        found = leakage(sample, uploads, TABLE, floor=floor)
         method = {"leakage": found, "params": {}, "upload_bytes": 1}
         words = summary.verdict({"methods": {"raw": method}}, "raw")
         leaky = any(leak.get("leaks") for leak in found.values())
@@ -189,7 +191,7 @@ def test_intervals_cover_chance_95_times_in_100_for_independent_uploads():
     rng, people = np.random.default_rng(0), np.arange(COUNT) // 5
     labels = {f"label {n}": (rng.random(COUNT) < 0.4)[people] for n in range(200)}
     uploads = np.float32(rng.integers(0, 12, COUNT)[people, None])
-    found = leakage(sample_of(labels, people, resamples=200), uploads).values()
+    found = leakage(sample_of(labels, people, resamples=200), uploads, TABLE).values()
     covered = [leak["auc_ci"][0] <= 0.5 <= leak["auc_ci"][1] for leak in found]
     assert 0.9 <= np.mean(covered) <= 0.98
 

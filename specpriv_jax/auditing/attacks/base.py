@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-FEW_VALUES = 16  # with so few different uploads, no attacker beats a table of frequencies
+FEW_VALUES = 16  # different uploads, for which a table learns all that a network could
 WIDE = 2048  # values in an upload, beyond which it is also reduced to principal components
 _CHUNK_VALUES = 1 << 22
 

@@ -8,7 +8,6 @@ from scipy import linalg
 from sklearn.linear_model import LogisticRegression
 
 from specpriv_jax.auditing.attacks.base import (
-    FEW_VALUES,
     Standardiser,
     Traits,
     centred,
@@ -19,6 +18,7 @@ from specpriv_jax.auditing.attacks.base import (
 
 PENALTIES = (1e-9, 1e-5, 1e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)  # for each row
 _MOST_DECOMPOSED = 4096  # rows or values, whichever are fewer
+_FEWEST_DISTINCT = 4
 _MOST_VALUES = 60_000_000
 
 
@@ -34,9 +34,13 @@ class Linear:
     penalties: tuple[float, ...] = PENALTIES
 
     def suits(self, traits: Traits) -> bool:
-        """Any uploads that are neither few nor too large to decompose."""
+        """Any uploads that are neither very few nor too large to decompose."""
         small = min(traits.rows, traits.width) <= _MOST_DECOMPOSED
-        return traits.distinct > FEW_VALUES and small and traits.rows * traits.width <= _MOST_VALUES
+        return (
+            traits.distinct > _FEWEST_DISTINCT
+            and small
+            and traits.rows * traits.width <= _MOST_VALUES
+        )
 
     def fit(self, uploads: np.ndarray, labels: np.ndarray) -> Self:
         """See `Attacker.fit`."""

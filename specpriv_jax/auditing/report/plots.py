@@ -148,6 +148,7 @@ def _epsilon(figure: Figure, report: Fields) -> None:
             axes.axhline(noise["balanced_accuracy"], ls="--", **style)
     axes.set(xscale="log", xlabel="epsilon for the whole image", ylabel="balanced accuracy")
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     _end_at_one(axes)
     axes.legend()
 
