@@ -120,7 +120,8 @@ def _opened(
     jaxpr, structure = traced.jaxpr, jax.tree.structure(outputs)
 
     def open_loss(closed_over: Sequence[Array], part: Sequence[Array]) -> tuple[Array, Any]:
-        values, extras = structure.unflatten(jax.core.eval_jaxpr(jaxpr, closed_over, *part))
+        leaves = jax.core.eval_jaxpr(jaxpr, closed_over, *part)
+        values, extras = jax.tree.unflatten(structure, leaves)
         return values.sum(), extras
 
     return open_loss, [jnp.asarray(x) if np.ndim(x) else x for x in traced.consts]

@@ -97,13 +97,14 @@ def kernel_gradient(x: Array, y: Array) -> Array:
 
     zeros = jnp.zeros((len(basis.kernel) ** 2, *shape[2:]), x.dtype)
     total, _ = lax.scan(add, zeros, (_sliced(x, shape), _sliced(y, shape)))
-    return (np.kron(basis.kernel, basis.kernel).T @ total.reshape(len(total), -1)).reshape(shape)
+    to_taps = jnp.asarray(np.kron(basis.kernel, basis.kernel).T)
+    return (to_taps @ total.reshape(len(total), -1)).reshape(shape)
 
 
 def _kernel_points(side: int, w: Array) -> Array:
     """From (3, 3, inputs, outputs) to (pairs of points, inputs, outputs)."""
     matrix = _along(side).kernel
-    return (np.kron(matrix, matrix) @ w.reshape(9, -1)).reshape(-1, *w.shape[2:])
+    return (jnp.asarray(np.kron(matrix, matrix)) @ w.reshape(9, -1)).reshape(-1, *w.shape[2:])
 
 
 def _sliced(images: Array, kernel_shape: tuple[int, ...]) -> Array:

@@ -74,9 +74,10 @@ class _Linen:
         if key is None:
             return self.module.apply(variables, *inputs, **mode), state
         # Flax serves any stream that it is not given, "dropout" included, from "params".
-        return self.module.apply(
+        output, renewed = self.module.apply(
             variables, *inputs, rngs={"params": key}, mutable=list(state), **mode
         )
+        return output, dict(renewed)
 
     def depends_on_batch(self, state: Variables) -> bool:
         return bool(state) or _takes(self.module, "train")

@@ -12,7 +12,7 @@ Array = jax.Array
 def new_student(params: Params, key: Array, latent: int, outputs: int) -> Params:
     """The `encoder` of an autoencoder's `params`, any `encoder_state`, and a random `head`."""
     kernel = jax.nn.initializers.lecun_normal()(key, (latent, outputs))
-    copied = {name: params[name] for name in ("encoder", "encoder_state") if name in params}
+    copied: Params = {name: params[name] for name in ("encoder", "encoder_state") if name in params}
     return {**copied, "head": {"kernel": kernel, "bias": jnp.zeros(outputs)}}
 
 

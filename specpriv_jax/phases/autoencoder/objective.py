@@ -66,9 +66,10 @@ def objective(
 
     joined = problem.loss is None and (config.objective != "beta_vae" or config.rotation)
     joint_terms = functools.partial(_joint_terms, problem, state, axis_name) if joined else None
-    value, posterior, (terms, renewed), metrics = chained_mean(
+    value, posterior, extras, metrics = chained_mean(
         infer, own_terms, joint_terms, examples, independent=model.built_in and problem.loss is None
     )
+    terms, renewed = extras
     metrics |= {name: term.mean() for name, term in terms.items()}
     if problem.loss is None:
         metrics["kl_weight"] = weight
