@@ -67,24 +67,14 @@ def suits(images: Array, kernel_shape: tuple[int, ...], stride: int, pad: int) -
 
 def forward(x: Array, w: Array) -> Array:
     """Convolves `x` (n, side, side, inputs) by `w` (3, 3, inputs, outputs), keeping its size."""
-    basis, kernel = _along(x.shape[1]), _kernel_points(x.shape[1], w)
-
-    def convolve(part: Array) -> Array:
-        products = jnp.einsum("pti,pio->pto", _to_points(basis.image, part), kernel)
-        return _to_pixels(basis.output, products)
-
-    return lax.map(convolve, _sliced(x, w.shape)).reshape(*x.shape[:3], -1)
+    basis = _along(x.shape[1])
+    return _through_points(x, w, basis.image, "pti,pio->pto", basis.output)
 
 
 def input_gradient(y: Array, w: Array) -> Array:
     """The adjoint of `forward` in its input."""
-    basis, kernel = _along(y.shape[1]), _kernel_points(y.shape[1], w)
-
-    def pull(part: Array) -> Array:
-        products = jnp.einsum("pto,pio->pti", _to_points(basis.output, part), kernel)
-        return _to_pixels(basis.image, products)
-
-    return lax.map(pull, _sliced(y, w.shape)).reshape(*y.shape[:3], -1)
+    basis = _along(y.shape[1])
+    return _through_points(y, w, basis.output, "pto,pio->pti", basis.image)
 
 
 def kernel_gradient(x: Array, y: Array) -> Array:
@@ -101,10 +91,18 @@ def kernel_gradient(x: Array, y: Array) -> Array:
     return (to_taps @ total.reshape(len(total), -1)).reshape(shape)
 
 
-def _kernel_points(side: int, w: Array) -> Array:
-    """From (3, 3, inputs, outputs) to (pairs of points, inputs, outputs)."""
-    matrix = _along(side).kernel
-    return (jnp.asarray(np.kron(matrix, matrix)) @ w.reshape(9, -1)).reshape(-1, *w.shape[2:])
+def _through_points(
+    images: Array, w: Array, there: np.ndarray, product: str, back: np.ndarray
+) -> Array:
+    """To points by `there`, through the kernel by the einsum `product`, and to pixels by `back`."""
+    matrix = _along(images.shape[1]).kernel
+    kernel = jnp.asarray(np.kron(matrix, matrix)) @ w.reshape(9, -1)
+    kernel = kernel.reshape(-1, *w.shape[2:])
+
+    def of_slice(part: Array) -> Array:
+        return _to_pixels(back, jnp.einsum(product, _to_points(there, part), kernel))
+
+    return lax.map(of_slice, _sliced(images, w.shape)).reshape(*images.shape[:3], -1)
 
 
 def _sliced(images: Array, kernel_shape: tuple[int, ...]) -> Array:
