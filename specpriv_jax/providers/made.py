@@ -7,32 +7,22 @@ from typing import Any
 
 import jax
 import numpy as np
-from PIL import Image
 
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import Label
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.providers.base import Brief, Classify, Given, Served
-from specpriv_jax.providers.view import View
+from specpriv_jax.providers.base import Classify, Given, Served
+from specpriv_jax.providers.framing import Framing
 
 _PROBES = 4
 
 
-class Made(abc.ABC):
+class Made(Framing):
     """A JAX classifier that learns one of the data's labels. A kind adds `check` and `fit`."""
 
     has_gradients = True
     can_be_asked = True
-    is_remote = False
-
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
-
-    @property
-    @abc.abstractmethod
-    def view(self) -> View:
-        """How it frames a photo."""
 
     @abc.abstractmethod
     def network(self, framed: bool = False) -> tuple[Classify, Any]:
@@ -67,15 +57,6 @@ class Made(abc.ABC):
         if label is None:
             raise SpecprivError(f"The data has no label '{task}' to learn from.")
         return label.classes
-
-    @property
-    def picture_shape(self) -> tuple[int, int, int]:
-        """The height, width and channels of its input."""
-        return self.view.shape
-
-    def frame(self, photo: Image.Image | np.ndarray) -> np.ndarray:
-        """An original photo as uint8 of `picture_shape`."""
-        return self.view.frame(photo)
 
     def ask(self, pictures: np.ndarray) -> np.ndarray:
         """Its logits (n, classes) for uint8 pictures as `frame` gives them."""

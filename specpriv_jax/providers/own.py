@@ -8,16 +8,15 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from PIL import Image
 
 from specpriv_jax.console import say
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import UNKNOWN, Label
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.providers import head
-from specpriv_jax.providers.base import Brief, Given
+from specpriv_jax.providers.base import Given
+from specpriv_jax.providers.framing import Framing
 from specpriv_jax.providers.review import review
-from specpriv_jax.providers.view import View
 from specpriv_jax.settings.task_model import TaskModelConfig
 from specpriv_jax.store.stage import Results
 
@@ -25,25 +24,16 @@ UNNAMED_TASK = "answer"
 _ROWS = 1024  # of outputs that become logits at once
 
 
-class Own(abc.ABC):
+class Own(Framing):
     """A model whose answers on the original photos are stored in the stage."""
 
     trains = False
-    is_remote = False
     sees_originals = True
-
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
 
     @property
     @abc.abstractmethod
     def name(self) -> str:
         """What tells this model from others."""
-
-    @property
-    @abc.abstractmethod
-    def view(self) -> View:
-        """How it frames a photo and scales its pixels."""
 
     @property
     @abc.abstractmethod
@@ -79,15 +69,6 @@ class Own(abc.ABC):
     def has_gradients(self) -> bool:
         """What `fit` found. A stage that does not say is from when every model had them."""
         return self.brief.stage.results.get("has_gradients", True)
-
-    @property
-    def picture_shape(self) -> tuple[int, int, int]:
-        """The height, width and channels of its input."""
-        return self.view.shape
-
-    def frame(self, photo: Image.Image | np.ndarray) -> np.ndarray:
-        """An original photo as uint8 of `picture_shape`."""
-        return self.view.frame(photo)
 
     def answers(self, corpus: Corpus, rows: np.ndarray) -> np.ndarray:
         """Its stored logits (rows, classes) on the original photos."""
