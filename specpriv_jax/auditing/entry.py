@@ -21,7 +21,6 @@ from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.pipeline.resolving import resolve
-from specpriv_jax.providers.base import Given
 from specpriv_jax.run import Run, task_of
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.parse import merge
@@ -44,7 +43,7 @@ def evaluate(
     on_verdict: Callable[[Report], object] | None = None,
     encoder: object = None,
     decoder: object = None,
-    task_model: Given | None = None,
+    task_model: Callable[..., Any] | None = None,
 ) -> Report:
     """Audits one task of a run, writes its report.json and report.html, and returns the report.
 

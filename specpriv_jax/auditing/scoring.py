@@ -235,5 +235,5 @@ def _pools(people: np.ndarray, count: int) -> np.ndarray:
     _, first, sizes = np.unique(people[order], return_index=True, return_counts=True)
     first, size = np.repeat(first, sizes)[:, None], np.repeat(sizes, sizes)[:, None]
     turn = np.arange(len(people))[:, None] - first
-    members = first + (turn + np.arange(count)) % size
+    members: np.ndarray = first + (turn + np.arange(count)) % size
     return order[members[size[:, 0] >= count]]

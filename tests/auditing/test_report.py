@@ -174,14 +174,14 @@ def test_data_without_other_labels_gets_utility_and_inversion(tmp_path, capsys):
 
 
 def test_own_defences_and_attackers_join_the_report_and_are_never_cached(run_copy):
-    def evaluate(rows):
-        defences = {"rows": rows, "same": lambda images: np.uint8((255 * images).round())}
-        own = {"near": KNeighborsClassifier()}
-        options = {"figures": False, "on_verdict": early.append}
-        return specpriv_jax.evaluate(run_copy, attackers=own, defences=defences, **options)
-
-    early = []
-    report = evaluate(lambda images: images.sum((2, 3)))  # row sums give y away, and not x
+    early, own = [], {"near": KNeighborsClassifier()}
+    defences = {
+        "rows": lambda images: images.sum((2, 3)),  # these give y away, and not x
+        "same": lambda images: np.uint8((255 * images).round()),
+    }
+    report = specpriv_jax.evaluate(
+        run_copy, attackers=own, defences=defences, figures=False, on_verdict=early.append
+    )
     assert early == [report]
     assert "curves" not in report
     raw, rows, same = (report["methods"][name] for name in ("raw", "rows", "same"))
@@ -191,13 +191,13 @@ def test_own_defences_and_attackers_join_the_report_and_are_never_cached(run_cop
     assert rows["leakage"]["y_position"]["own_attackers"]["near"] > 0.9
     assert "Defence: rows" in summary.as_text(report)
     assert "Defence rows" in next(run_copy.glob("tasks/*/report.html")).read_text()
-    blank = specpriv_jax.audit(lambda images: np.zeros(len(images)), run_copy)["methods"]["upload"]
-    assert blank["leakage"]["y_position"]["auc"] == 0.5
     again = specpriv_jax.evaluate(
-        run_copy, defences={"rows": lambda x: x.sum((1, 3))}, figures=False
+        run_copy, defences={"rows": lambda x: 0 * x[:, 0, 0]}, figures=False
     )
-    assert again["methods"]["rows"]["accuracy"] > 0.9
+    assert again["methods"]["rows"]["leakage"]["y_position"]["auc"] == 0.5
     assert "own_attackers" not in again["methods"]["raw"]["leakage"]["y_position"]
+    blank = specpriv_jax.audit(lambda images: np.zeros(len(images)), run_copy)["methods"]
+    assert blank["label_only"]["accuracy"] == raw["accuracy"]  # the model's answer is the floor
     with pytest.raises(SpecprivError, match="already has a method 'tuned'"):
         specpriv_jax.evaluate(run_copy, defences={"tuned": np.sum})
 
@@ -243,7 +243,7 @@ def test_several_tasks_share_one_floor_and_raw_gets_what_any_upload_gives():
 def test_pictures_face_the_pretrained_network(tmp_path):
     """A random network stands in for a pretrained one, and the secret is one of its features."""
     source = write_dinov2(tmp_path / "net", seed=0)
-    features = embed(open_backbone(str(source), 28), IMAGES)
+    features = embed(open_backbone(str(source), 28), IMAGES[..., None])
     secret = features[:, 0] + np.random.default_rng(0).normal(0, 1e-6, 1200)
     config = {"data.size": 28, "audit": {"encoder": str(source), "size": 28}}
     data = {"images": IMAGES, "labels": {"secret": secret.astype(float)}}

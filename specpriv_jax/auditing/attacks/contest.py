@@ -129,7 +129,7 @@ def _fit_each(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The name and the scores on `held_places` of each attacker that suits the view."""
     learned, held = view.numbers[part], view.numbers[held_places(sample)]
-    traits = Traits(*learned.shape, count_distinct(learned), view.form)
+    traits = Traits(len(learned), learned.shape[1], count_distinct(learned), view.form)
     for name, attacker in attackers.items():
         if attacker.suits(traits):
             fresh = copy.deepcopy(attacker)

@@ -71,7 +71,8 @@ def regress(sample: Sample, uploads: np.ndarray, blocks: list[np.ndarray]) -> li
     else:
         inputs, mean = Standardiser(uploads[train])(uploads), targets[train].mean(0)
         inputs -= inputs[train].mean(0)
-        weights, _ = ridge(inputs[train].astype(np.float64), np.float64(targets[train] - mean))
+        deviations = (targets[train] - mean).astype(np.float64)
+        weights, _ = ridge(inputs[train].astype(np.float64), deviations)
         linear = inputs @ weights.astype(np.float32) + mean
         candidates = [linear, linear + _network(sample, pad_columns(inputs), targets - linear)]
     guesses, start = [], 0

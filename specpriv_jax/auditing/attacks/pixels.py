@@ -56,5 +56,6 @@ def resized(pictures: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     for index, picture in enumerate(pictures):
         image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
         image = image.convert("L" if shape[-1] == 1 else "RGB")
-        output[index] = np.reshape(image.resize(shape[1::-1], Image.Resampling.BICUBIC), shape)
+        image = image.resize((shape[1], shape[0]), Image.Resampling.BICUBIC)
+        output[index] = np.asarray(image).reshape(shape)
     return output

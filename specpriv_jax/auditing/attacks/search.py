@@ -67,9 +67,11 @@ def strengths(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     scaled = Standardiser(values)(values)
     found = _correlations(scaled, targets)
     edges = np.quantile(scaled[:: 1 + len(scaled) // 1000], np.arange(1, _BINS) / _BINS, axis=0)
-    bins = sum((scaled > edge).view(np.uint8) for edge in edges)
+    bins = np.zeros(scaled.shape, np.uint8)
+    for edge in edges:
+        bins += scaled > edge
     for index in range(_BINS):
-        found = np.maximum(found, _correlations(np.float32(bins == index), targets))
+        found = np.maximum(found, _correlations((bins == index).astype(np.float32), targets))
     return found
 
 

@@ -1,7 +1,7 @@
 """The attacker with boosted trees, for sharp and irregular leaks in a few values."""
 
 import dataclasses
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import stats
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from specpriv_jax.auditing.attacks import search
 from specpriv_jax.auditing.attacks.base import FEW_VALUES, WIDE, Traits, is_numeric, prior_scores
 
-Model = HistGradientBoostingClassifier | HistGradientBoostingRegressor
+Model: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegressor
 _BINS, _HELD_OUT = 64, 8  # one row in so many decides when to stop
 
 

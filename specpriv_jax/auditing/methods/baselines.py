@@ -127,7 +127,7 @@ class Baselines:
         return {"params": params, "suppressed": suppressed}
 
     @functools.cached_property
-    def _imitations(self) -> list[tuple[Callable[[Any, jax.Array], jax.Array], Any]]:
+    def _imitations(self) -> Sequence[tuple[Callable[[Any, jax.Array], jax.Array], Any]]:
         """For each task, a small CNN that learns the task model's answers."""
         sample, places = self.sample, self.sample.places(self.sample.parts.train)
         images, found = sample.images(places), []

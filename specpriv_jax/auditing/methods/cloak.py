@@ -21,6 +21,7 @@ from specpriv_jax.nets.spectrum import as_float
 from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
+Values = Array | np.ndarray
 Params = dict[str, Any]
 MOST_NOISE, SUPPRESSED_ABOVE = 1.0, 0.8  # standard deviations, for pixels in [0, 1]
 _OPTIMIZER = OptimizerConfig(learning_rate=0.1, weight_decay=0.0)
@@ -81,7 +82,7 @@ def deviations(params: Params) -> Array:
     return MOST_NOISE * jax.nn.sigmoid(params["noise"])
 
 
-def sift(params: Params, suppressed: Array | np.ndarray, images: Array, draws: Array) -> Array:
+def sift(params: Params, suppressed: Values, images: Values, draws: Values) -> Array:
     """The uploads, in [0, 1], for images and standard normal draws (n, size, size, channels)."""
     noisy = images + _SHIFT_RATE * params["shift"][None] + deviations(params)[None] * draws
     constant = jax.nn.sigmoid(params["constant"])

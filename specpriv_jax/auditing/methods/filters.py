@@ -92,7 +92,7 @@ class Pixelate(NamedTuple):
         channels = []
         for plane in np.moveaxis(image, -1, 0):
             small = Image.fromarray(plane).resize((self.blocks,) * 2, Image.Resampling.BOX)
-            channels.append(small.resize(plane.shape, Image.Resampling.NEAREST))
+            channels.append(np.asarray(small.resize(plane.shape, Image.Resampling.NEAREST)))
         return np.stack(channels, -1)
 
 
