@@ -43,11 +43,7 @@ def init(problem: Problem, key: Array | None = None) -> State:
 
 
 def step(
-    problem: Problem,
-    state: State,
-    batch: Batch,
-    key: Array,
-    axis_name: str | None = None,
+    problem: Problem, state: State, batch: Batch, key: Array, axis_name: str | None = None
 ) -> tuple[State, Metrics]:
     """Moves the table's codes to where the server's scores are nearer to the targets."""
 

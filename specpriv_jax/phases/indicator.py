@@ -50,11 +50,7 @@ def init(problem: Problem, key: Array) -> State:
 
 
 def step(
-    problem: Problem,
-    state: State,
-    batch: Batch,
-    key: Array,
-    axis_name: str | None = None,
+    problem: Problem, state: State, batch: Batch, key: Array, axis_name: str | None = None
 ) -> tuple[State, Metrics]:
     """One update of beta on equation 8."""
     config, shape = problem.config, batch["mean"].shape

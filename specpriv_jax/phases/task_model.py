@@ -39,11 +39,7 @@ def init(problem: Problem, key: Array) -> State:
 
 
 def step(
-    problem: Problem,
-    state: State,
-    batch: Batch,
-    key: Array,
-    axis_name: str | None = None,
+    problem: Problem, state: State, batch: Batch, key: Array, axis_name: str | None = None
 ) -> tuple[State, Metrics]:
     """One update on the cross-entropy, which also renews any batch statistics."""
     model, network = problem.model, problem.model.network
