@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from specpriv_jax.data import sprites
 from specpriv_jax.nets import spectrum
@@ -46,18 +45,23 @@ class LinenLayers(nn.Module):
         return shaped(self.scale * x)
 
 
-class NnxLayers(nnx.Module):
-    def __init__(self, inputs, outputs):
-        rngs = nnx.Rngs(0)
-        self.layers = nnx.Sequential(
-            nnx.Linear(inputs, 6, rngs=rngs),
-            nnx.BatchNorm(6, momentum=0.5, rngs=rngs),
-            nnx.Dropout(0.5, rngs=rngs),
-            nnx.Linear(6, outputs, use_bias=False, rngs=rngs),
-        )
+def nnx_layers(inputs, outputs):
+    from flax import nnx
 
-    def __call__(self, x):
-        return shaped(0.1 * self.layers(x.reshape(len(x), -1)))
+    class NnxLayers(nnx.Module):
+        def __init__(self):
+            rngs = nnx.Rngs(0)
+            self.layers = nnx.Sequential(
+                nnx.Linear(inputs, 6, rngs=rngs),
+                nnx.BatchNorm(6, momentum=0.5, rngs=rngs),
+                nnx.Dropout(0.5, rngs=rngs),
+                nnx.Linear(6, outputs, use_bias=False, rngs=rngs),
+            )
+
+        def __call__(self, x):
+            return shaped(0.1 * self.layers(x.reshape(len(x), -1)))
+
+    return NnxLayers()
 
 
 def shaped(x):
@@ -70,7 +74,7 @@ def own_problem(kind):
     if kind == "linen":
         own = (LinenLayers(8, np.array(0.1, "f4")), LinenLayers(784, np.array(0.1, "f4")))
     else:
-        own = (NnxLayers(784, 8), NnxLayers(4, 784))
+        own = (nnx_layers(784, 8), nnx_layers(4, 784))
     return autoencoder_problem(own, front_end="pixels")
 
 

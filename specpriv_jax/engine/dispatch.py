@@ -61,7 +61,9 @@ class Dispatcher:
         batches: Any = jax.ShapeDtypeStruct(leading, np.int32)
         if self._rows is None:
             batches = {
-                name: jax.ShapeDtypeStruct((*leading, *column.shape[1:]), column.dtype)
+                name: jax.ShapeDtypeStruct(
+                    (*leading, *column.shape[1:]), jnp.result_type(column.dtype)
+                )
                 for name, column in self._feed.columns.items()
             }
         with compute.precision(self._runtime.precision):

@@ -9,13 +9,14 @@ import enum
 import functools
 import inspect
 from collections.abc import Mapping
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
-from flax import nnx
 
 from specpriv_jax.files import digest
+from specpriv_jax.nets.pure import is_nnx
 
 _LONGEST = 300  # characters; what follows them is replaced by its hash
 _HASH_DIGITS = 16
@@ -35,7 +36,7 @@ def matches(stored: str, thing: object) -> bool:
     return stored in (describe(thing), _plain_fields_only(thing))
 
 
-def _text(value: object, parents: tuple[int, ...]) -> str:
+def _text(value: Any, parents: tuple[int, ...]) -> str:
     """`parents` are the identities of what holds `value`, so that a cycle ends."""
     if id(value) in parents:
         return "..."
@@ -44,7 +45,7 @@ def _text(value: object, parents: tuple[int, ...]) -> str:
         return str(value)
     if value is None or np.isscalar(value):
         return repr(value)
-    if isinstance(value, nnx.Variable):
+    if is_nnx(value, "Variable"):
         shapes = [np.shape(leaf) for leaf in jax.tree.leaves(value)]
         return f"{type(value).__name__}{shapes}"
     if isinstance(value, np.ndarray | jax.Array):
@@ -57,7 +58,7 @@ def _text(value: object, parents: tuple[int, ...]) -> str:
         return f"{{{', '.join(entries)}}}"
     if isinstance(value, set | frozenset):
         return f"{{{', '.join(sorted(map(inner, value)))}}}"
-    if isinstance(value, tuple | list | nnx.List):
+    if isinstance(value, tuple | list) or is_nnx(value, "List"):
         return f"({', '.join(map(inner, value))})"
     fields = _fields(value)
     if fields is None:
@@ -74,7 +75,7 @@ def _array(array: np.ndarray | jax.Array) -> str:
 
 def _fields(value: object) -> dict[str, object] | None:
     """What a module or a dataclass was made from. None for any other object."""
-    if isinstance(value, nnx.Module):
+    if is_nnx(value, "Module"):
         attributes = sorted(vars(value).items())
         fields = {name: item for name, item in attributes if not name.startswith("_pytree__")}
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -6,17 +6,21 @@ running statistics. A module that takes an argument `train` is told whether it i
 
 import dataclasses
 import inspect
-from collections.abc import Hashable, Iterator
-from typing import Any, Protocol
+import sys
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, Protocol, Union
 
 import flax.linen as nn
 import jax
-from flax import nnx, traverse_util
+from flax import traverse_util
 
 from specpriv_jax.errors import SpecprivError
 
+if TYPE_CHECKING:
+    from flax import nnx
+
 Array = jax.Array
-Module = nn.Module | nnx.Module
+Module = Union[nn.Module, "nnx.Module"]
 Variables = dict[str, Any]
 
 
@@ -40,19 +44,32 @@ def pure(module: Module) -> Pure:
     """The module's functions. They never change the module itself."""
     if isinstance(module, nn.Module):
         return _Linen(module)
-    if isinstance(module, nnx.Module):
-        return _Nnx(module)
+    if is_nnx(module, "Module"):
+        from specpriv_jax.nets.pure_nnx import PureNnx
+
+        return PureNnx(module)
     raise SpecprivError(
         f"An encoder or decoder must be an instance of a Flax module, Linen or NNX, not {module!r}."
     )
 
 
-def _takes(module: Any, argument: str) -> bool:
+def is_nnx(thing: object, kind: str) -> bool:
+    """Whether `thing` is of the NNX class named `kind`.
+
+    NNX is never imported for this, since it can fail to import under a JAX that Linen works with.
+    """
+    library = sys.modules.get("flax.nnx")
+    return library is not None and isinstance(thing, getattr(library, kind))
+
+
+def takes(module: Any, argument: str) -> bool:
+    """Whether the module's `__call__` has an argument of that name."""
     return argument in inspect.signature(module.__call__).parameters
 
 
-def _mode(module: Module, training: bool) -> dict[str, Any]:
-    return {"train": training} if _takes(module, "train") else {}
+def train_argument(module: Module, training: bool) -> dict[str, Any]:
+    """The keyword that tells a module whether it is being trained, if it takes one."""
+    return {"train": training} if takes(module, "train") else {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +77,7 @@ class _Linen:
     module: nn.Module
 
     def init(self, key: Array, *inputs: Array) -> tuple[Variables, Variables]:
-        collections = dict(self.module.init(key, *inputs, **_mode(self.module, False)))
+        collections = dict(self.module.init(key, *inputs, **train_argument(self.module, False)))
         weights = collections.pop("params", {})
         # What a module sows is a tuple that grows with each call, and no part of its state.
         leaves = traverse_util.flatten_dict(collections).items()
@@ -70,7 +87,8 @@ class _Linen:
     def apply(
         self, weights: Variables, state: Variables, *inputs: Array, key: Array | None = None
     ) -> tuple[Any, Variables]:
-        variables, mode = {**state, "params": weights}, _mode(self.module, key is not None)
+        variables = {**state, "params": weights}
+        mode = train_argument(self.module, key is not None)
         if key is None:
             return self.module.apply(variables, *inputs, **mode), state
         # Flax serves any stream that it is not given, "dropout" included, from "params".
@@ -80,7 +98,7 @@ class _Linen:
         return output, dict(renewed)
 
     def depends_on_batch(self, state: Variables) -> bool:
-        return bool(state) or _takes(self.module, "train")
+        return bool(state) or takes(self.module, "train")
 
     def identity(self) -> Hashable:
         try:
@@ -88,58 +106,3 @@ class _Linen:
         except TypeError:  # a field holds an array or a list
             return id(self.module)
         return self.module
-
-
-@dataclasses.dataclass(frozen=True)
-class _Nnx:
-    """It starts from the module's own values. Random streams are reseeded, and so never stored."""
-
-    module: nnx.Module
-
-    def init(self, key: Array, *inputs: Array) -> tuple[Variables, Variables]:
-        return _values(self.module)
-
-    def apply(
-        self, weights: Variables, state: Variables, *inputs: Array, key: Array | None = None
-    ) -> tuple[Any, Variables]:
-        module: Any = nnx.clone(self.module)
-        stored, options = {**weights, **state}, _mode(module, key is not None)
-        for number, (name, variable) in enumerate(_variables(module)):
-            if name in stored:
-                variable.set_value(stored[name])
-            elif isinstance(variable, nnx.RngKey) and key is not None:
-                stream = jax.random.fold_in(key, number + 1)
-                variable.set_value(jax.random.split(stream, variable.shape))
-        if key is None:
-            module.eval()
-        else:
-            module.train()
-        if _takes(module, "rngs"):
-            options["rngs"] = nnx.Rngs(0 if key is None else jax.random.fold_in(key, 0))
-        output = module(*inputs, **options)
-        after = _values(module)[1]
-        return output, {name: after[name] for name in state}
-
-    def depends_on_batch(self, state: Variables) -> bool:
-        more = any(not isinstance(variable, nnx.Param) for _, variable in _variables(self.module))
-        return more or _takes(self.module, "train") or _takes(self.module, "rngs")
-
-    def identity(self) -> Hashable:
-        # The module can be changed in place, and compiled code holds its first values.
-        return id(self.module), *map(id, jax.tree.leaves(nnx.state(self.module)))
-
-
-def _variables(module: nnx.Module) -> Iterator[tuple[str, nnx.Variable]]:
-    for path, node in nnx.iter_graph(module):
-        if isinstance(node, nnx.Variable):
-            yield "/".join(map(str, path)), node
-
-
-def _values(module: nnx.Module) -> tuple[Variables, Variables]:
-    """An NNX module's weights and state, by path."""
-    weights: Variables = {}
-    state: Variables = {}
-    for name, variable in _variables(module):
-        if not isinstance(variable, nnx.RngState) and variable.get_value() is not None:
-            (weights if isinstance(variable, nnx.Param) else state)[name] = variable.get_value()
-    return weights, state

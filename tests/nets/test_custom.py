@@ -1,4 +1,6 @@
 import functools
+import subprocess
+import sys
 from typing import Any
 
 import flax.linen as nn
@@ -74,3 +76,11 @@ def test_an_nnx_modules_weights_and_mode_do_not_count():
 def test_descriptions_in_released_runs_still_match(stored, thing):
     assert matches(stored, thing)
     assert not matches(stored, Holder(4))
+
+
+def test_nnx_is_imported_only_by_those_who_use_it():
+    program = (
+        "import sys; from specpriv_jax.nets import custom; from specpriv_jax.phases import "
+        "autoencoder, tuning; custom.describe(len); sys.exit('flax.nnx' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
