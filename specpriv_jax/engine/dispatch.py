@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 from specpriv_jax.backend import compute
 from specpriv_jax.engine import devices
@@ -62,7 +63,7 @@ class Dispatcher:
         if self._rows is None:
             batches = {
                 name: jax.ShapeDtypeStruct(
-                    (*leading, *column.shape[1:]), jnp.result_type(column.dtype)
+                    (*leading, *column.shape[1:]), canonicalize_dtype(column.dtype)
                 )
                 for name, column in self._feed.columns.items()
             }
