@@ -1,211 +1,144 @@
-"""Moves values until they say nothing about hidden labels, fitted from arrays.
+"""Maps codes to values that say nothing about hidden labels, fitted from arrays.
 
-The client estimates the hidden labels, and moves its values by those beliefs: first so that every
-group has one mean and one covariance, and then along the gradients of a series of attackers, each
-trained afresh on what the moves before it left. That is a gradient flow of the groups towards each
-other, so the values move little, and what does not tell the groups apart survives.
+The client estimates the hidden labels. A flow then tells where each value stands among those of
+images with the same estimates, and only that is kept. Every group thereby gets one distribution,
+in all its moments, while within a group the values keep their order and so their meaning.
 """
 
-import functools
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import serialization
+from flax import struct
 from scipy import special
 
-from specpriv_jax.console import progress
+from specpriv_jax.engine import optimizers
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop, initialise
+from specpriv_jax.engine.optimizers import Metrics, State
+from specpriv_jax.nets.flow import Flow
+from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.nets.whitening import whitening
 from specpriv_jax.objectives.supervised import many_heads_error
+from specpriv_jax.releases import imitation
+from specpriv_jax.releases.imitation import Head
+from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array
-_BATCH = 256
-_LABELLER_WIDTH, _LABELLER_STEPS, _LABELLER_DECAY = 64, 1500, 2.0
-_ATTACKER_WIDTH, _ATTACKER_STEPS = 64, 300
-_MOMENT_ROUNDS = 4
-_STEP_SIZES = (0.0, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
-
-
-class Network(NamedTuple):
-    """One hidden layer beside a linear path."""
-
-    inner: Array  # (inputs, width)
-    inner_bias: Array
-    outer: Array  # (width, outputs)
-    direct: Array  # (inputs, outputs)
-    bias: Array
-
-    def __call__(self, x: Array) -> Array:
-        hidden = jax.nn.silu(x @ self.inner + self.inner_bias[None])
-        return hidden @ self.outer + x @ self.direct + self.bias[None]
-
-    def slope(self, x: Array, weights: Array) -> Array:
-        """The gradient (n, inputs) of each row's outputs, summed with `weights` (n, outputs)."""
-        before = x @ self.inner + self.inner_bias[None]
-        gate = jax.nn.sigmoid(before)
-        through = (weights @ self.outer.T) * gate * (1 + before * (1 - gate))
-        return through @ self.inner.T + weights @ self.direct.T
-
-
-class Flow(NamedTuple):
-    """The fitted moves. Each array, and each of `attackers`, has a leading axis of rounds."""
-
-    shifts: Array  # (moment rounds, hidden columns, values)
-    stretches: Array  # (moment rounds, hidden columns, values, values)
-    attackers: Network  # their outputs are scaled by the step that was taken
-
-    def __call__(self, values: Array, beliefs: Array) -> Array:
-        """Moves values (n, values) by centred beliefs (n, hidden columns)."""
-        for shift, stretch in zip(self.shifts, self.stretches, strict=True):
-            values = _matched(values, beliefs, shift, stretch)
-        for parts in zip(*self.attackers, strict=True):
-            values = values - Network(*parts).slope(values, beliefs)
-        return values
+_BATCH, _FEWEST_STEPS, _MOST_EPOCHS = 256, 100, 60
+_NETWORK, _NETWORK_STEPS = OptimizerConfig(learning_rate=0.02, weight_decay=0.1), 1000
+_CLEARLY_BETTER = 0.7  # of the linear map's log loss
+_FLOW = OptimizerConfig(learning_rate=0.005, weight_decay=0.3)
 
 
 class Scrubber(NamedTuple):
     """From codes to scrubbed values: the tasks' scores first, then the code's leading dimensions."""
 
-    centre: Array  # (latent,)
-    spread: Array
-    labeller: Network  # to the log odds of the hidden columns, then of the wanted ones
-    rates: Array  # (hidden columns,) the mean beliefs
-    mixing: Array  # (wanted columns + latent, values): chooses and whitens
-    offset: Array  # (values,)
-    flow: Flow
+    kernel: Any  # (latent, hidden columns + values): the hidden log odds, then the white values
+    bias: Any
+    flow: Any  # its params
+    network: Any = None  # the params of a network for the hidden log odds, if it does better
 
     @property
     def width(self) -> int:
         """How many values it gives."""
-        return len(self.offset)
+        return len(self.flow["params"]["linear_bias"])
 
     def __call__(self, codes: Array) -> Array:
-        standard = (codes - self.centre[None]) / self.spread[None]
-        hidden, wanted = jnp.split(self.labeller(standard), [len(self.rates)], axis=1)
-        values = jnp.hstack([wanted, standard]) @ self.mixing + self.offset[None]
-        return self.flow(values, jax.nn.sigmoid(hidden) - self.rates[None])
-
-    def to_arrays(self) -> dict[str, Any]:
-        """Its arrays, as nested dictionaries."""
-        return serialization.to_state_dict(self)
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Any]) -> "Scrubber":
-        """The inverse of `to_arrays`."""
-        flow = Flow(**{**arrays["flow"], "attackers": Network(**arrays["flow"]["attackers"])})
-        return cls(**{**arrays, "labeller": Network(**arrays["labeller"]), "flow": flow})
+        """Codes (n, latent) to values (n, width)."""
+        linear = codes @ self.kernel + self.bias[None]
+        logits, values = linear[:, : -self.width], linear[:, -self.width :]
+        if self.network is not None:
+            logits = _network(logits.shape[1]).apply(self.network, codes)
+        found: Any = Flow().apply(self.flow, values, jax.nn.sigmoid(logits))
+        return found[0]
 
 
 def fit(
-    codes: np.ndarray, hidden: np.ndarray, wanted: np.ndarray, dims: int, rounds: int, seed: int
+    codes: np.ndarray, hidden: np.ndarray, wanted: np.ndarray, dims: int, steps: int, seed: int
 ) -> Scrubber:
     """Fits on codes (n, latent) and two sets of label columns, of 0, 1 and -1 for unknown.
 
     `dims` dimensions of the code go beside the `wanted` columns' scores: those that vary most,
     and of equal ones the first.
     """
-    centre, spread = codes.mean(0), codes.std(0) + 1e-6
-    standard, columns = (codes - centre[None]) / spread[None], np.hstack([hidden, wanted])
-    key = jax.random.key(seed)
-    labeller = _train(key, standard, columns, _LABELLER_WIDTH, _LABELLER_STEPS, _LABELLER_DECAY)
-    logits, scores = np.split(np.asarray(labeller(standard)), [hidden.shape[1]], axis=1)
-    beliefs = special.expit(logits)
+    spread = codes.std(0)
     leading = np.argsort(-(spread / spread.max()).round(1), kind="stable")[:dims]
-    chosen = np.r_[: scores.shape[1], scores.shape[1] + leading]
-    inputs = np.hstack([scores, standard])
-    mixing = np.zeros((inputs.shape[1], len(chosen)), np.float32)
-    mixing[chosen] = whitening(inputs[:, chosen] - inputs[:, chosen].mean(0)[None])
-    offset, rates = -inputs.mean(0) @ mixing, beliefs.mean(0)
-    flow = fit_flow(inputs @ mixing + offset[None], beliefs - rates[None], hidden, rounds, seed)
-    return jax.tree.map(
-        jnp.asarray, Scrubber(centre, spread, labeller, rates, mixing, offset, flow)
+    chosen = np.hstack([imitation.of_labels(codes, wanted).kernel, np.eye(len(spread))[:, leading]])
+    chosen /= (codes @ chosen).std(0)[None] + 1e-6
+    mixing = (chosen @ whitening((codes - codes.mean(0)[None]) @ chosen)).astype(np.float32)
+    white = Head(mixing, -codes.mean(0) @ mixing)
+
+    linear, network = imitation.of_labels(codes, hidden), _better_network(codes, hidden, seed)
+    logits = linear(codes)
+    if network is not None:
+        logits = map_rows(_network(hidden.shape[1]).apply, network, codes)
+    values, beliefs = white(codes), special.expit(logits)
+    steps = min(steps, max(_FEWEST_STEPS, _MOST_EPOCHS * len(codes) // _BATCH))
+    problem = _Problem(Flow(), _surprises, _FLOW, steps)
+    flow = _train(problem, (values, beliefs), {"values": values, "beliefs": beliefs}, seed)
+    return Scrubber(*linear.beside(white), flow, network)
+
+
+def _network(columns: int) -> Any:
+    return Mlp((64, 64), columns)
+
+
+def _better_network(codes: np.ndarray, hidden: np.ndarray, seed: int) -> Any:
+    """A network for the hidden columns, if on other rows it clearly beats a linear map.
+
+    A network knows its training rows better than new ones, which misleads the flow, so a small
+    gain is not worth it.
+    """
+    held = np.random.default_rng(seed).random(len(codes)) < 0.2
+    network = _network(hidden.shape[1])
+    problem = _Problem(network, _label_errors, _NETWORK, _NETWORK_STEPS)
+    params = _train(problem, (codes[~held],), {"codes": codes[~held], "columns": hidden[~held]}, seed)
+    linear = imitation.of_labels(codes[~held], hidden[~held])
+    plain, learned = (
+        float(many_heads_error(jnp.asarray(logits), jnp.asarray(hidden[held])).mean())
+        for logits in (linear(codes[held]), map_rows(network.apply, params, codes[held]))
     )
+    return params if learned < _CLEARLY_BETTER * plain else None
 
 
-def fit_flow(
-    values: np.ndarray, beliefs: np.ndarray, columns: np.ndarray, rounds: int, seed: int
-) -> Flow:
-    """Fits the moves on white values (n, values), centred beliefs, and the true `columns`."""
-    known = columns >= 0
-    rates = (columns == 1).sum(0) / np.maximum(known.sum(0), 1)
-    truth = jnp.asarray(np.where(known, columns - rates[None], 0), jnp.float32)
-    # A move by the beliefs changes a group's moments only as far as the beliefs are right.
-    solve = jnp.linalg.pinv(truth.T @ beliefs, rtol=1e-2) @ truth.T
-    moved, shifts, stretches, attackers = jnp.asarray(values), [], [], []
-    for _ in range(_MOMENT_ROUNDS):
-        shift, stretch = _moment_gaps(moved, beliefs, solve)
-        moved = _matched(moved, beliefs, shift, stretch)
-        shifts.append(shift)
-        stretches.append(stretch)
-    with progress("scrubbing", rounds) as bar:
-        for key in jax.random.split(jax.random.key(seed), rounds):
-            attacker, moved = _round(key, moved, beliefs, columns, truth)
-            attackers.append(jax.device_get(attacker))
-            bar.update()
-    stacked = Network(*(jnp.stack(parts) for parts in zip(*attackers, strict=True)))
-    return Flow(jnp.stack(shifts), jnp.stack(stretches), stacked)
+class _Problem(struct.PyTreeNode):
+    network: nn.Module = struct.field(pytree_node=False)
+    errors: Any = struct.field(pytree_node=False)  # (network, params, batch) -> (n,)
+    optimizer: OptimizerConfig = struct.field(pytree_node=False)
+    steps: int = struct.field(pytree_node=False)
 
 
-def _matched(values: Array, beliefs: Array, shift: Array, stretch: Array) -> Array:
-    centred = values - beliefs @ shift
-    each = (centred @ jnp.hstack(list(stretch))).reshape(len(values), len(stretch), -1)
-    return centred - (beliefs[:, :, None] * each).sum(1)
+def _train(
+    problem: _Problem, inputs: tuple[np.ndarray, ...], columns: dict[str, np.ndarray], seed: int
+) -> Any:
+    state = initialise(_init, problem, seed, [x[:1] for x in inputs])
+    feed = Feed(columns, np.arange(len(inputs[0])), _BATCH, seed)
+    return Loop("scrubbing").run(_step, problem, state, feed, problem.steps).params
 
 
-@jax.jit
-def _moment_gaps(values: Array, beliefs: Array, solve: Array) -> tuple[Array, Array]:
-    """To first order, the shift and the stretch that leave no group's mean or covariance apart."""
-    shift = solve @ values
-    centred = values - beliefs @ shift
-    gaps = jnp.einsum("hn,ni,nj->hij", solve, centred, centred)
-    # A first-order stretch would overshoot where one group is far wider, so it is damped.
-    largest = jnp.linalg.norm(gaps, 2, axis=(1, 2)) * jnp.abs(beliefs).max(0)
-    return shift, gaps / (2 * jnp.maximum(1, largest))[:, None, None]
+def _init(problem: _Problem, key: Array, example: list[Array]) -> State:
+    optimizer = optimizers.build(problem.optimizer, problem.steps)
+    return optimizers.start(optimizer, problem.network.init(key, *example))
 
 
-@jax.jit
-def _round(
-    key: Array, values: Array, beliefs: Array, columns: Array, truth: Array
-) -> tuple[Network, Array]:
-    """Trains an attacker, and takes the step against it that leaves its scores the least use."""
-    attacker = _train(key, values, columns, _ATTACKER_WIDTH, _ATTACKER_STEPS, 0.1)
-    slope = attacker.slope(values, beliefs)
+def _step(
+    problem: _Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None
+) -> tuple[State, Metrics]:
+    def loss(params: Any) -> tuple[Array, None]:
+        return problem.errors(problem.network, params, batch).mean(), None
 
-    def remaining(size: Array) -> Array:
-        return jnp.abs((truth * attacker(values - size * slope)).mean(0)).sum()
-
-    sizes = jnp.array(_STEP_SIZES)
-    size = sizes[jax.lax.map(remaining, sizes).argmin()]
-    scaled = attacker._replace(outer=size * attacker.outer, direct=size * attacker.direct)
-    return scaled, values - size * slope
+    optimizer = optimizers.build(problem.optimizer, problem.steps)
+    state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)
+    return state, {"loss": value}
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _train(key: Array, x: Array, columns: Array, width: int, steps: int, decay: float) -> Network:
-    """A network that predicts `columns` from `x`."""
-    inputs, outputs = x.shape[1], columns.shape[1]
-    first_key, batch_key = jax.random.split(key)
-    prior = jnp.log(((columns == 1).sum(0) + 0.5) / ((columns == 0).sum(0) + 0.5))
-    network = Network(
-        jax.random.normal(first_key, (inputs, width)) / np.sqrt(inputs),
-        jnp.zeros(width),
-        jnp.zeros((width, outputs)),
-        jnp.zeros((inputs, outputs)),
-        prior,
-    )
-    weights = Network(True, False, True, True, False)  # type: ignore[arg-type]
-    rate = optax.cosine_decay_schedule(0.01, steps)
-    optimizer = optax.adamw(rate, weight_decay=decay, mask=lambda _: weights)
+def _label_errors(network: Any, params: Any, batch: dict[str, Array]) -> Array:
+    return many_heads_error(network.apply(params, batch["codes"]), batch["columns"])
 
-    def step(carry: tuple[Network, optax.OptState], rows: Array) -> tuple[tuple, None]:
-        network, state = carry
-        gradient = jax.grad(lambda net: many_heads_error(net(x[rows]), columns[rows]).mean())(
-            network
-        )
-        updates, state = optimizer.update(gradient, state, network)
-        return (optax.apply_updates(network, updates), state), None
 
-    batches = jax.random.randint(batch_key, (steps, _BATCH), 0, len(x))
-    return jax.lax.scan(step, (network, optimizer.init(network)), batches)[0][0]
+def _surprises(network: Any, params: Any, batch: dict[str, Array]) -> Array:
+    return -network.apply(params, batch["values"], batch["beliefs"])[1]
