@@ -1,52 +1,80 @@
-"""Compares the ONNX client with `specpriv protect` on the test images of a run.
+"""Compares the exported client and server with the run, on the run's test photos.
 
-    python benchmarks/agreement.py RUN TASK
+    python benchmarks/agreement.py RUN TASK[,TASK...] [RELEASE...] [--limit N]
 
-For each release it prints how often the two uploads get the same answer, and their largest gap.
+The server is live, on loopback. For each release and task it prints how often its answer is the
+one that `protect` leads to, and its balanced accuracy beside the run's.
 """
 
+import argparse
+import contextlib
 import json
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from specpriv_jax.release.record import protect
-from specpriv_jax.training.context import Context
 
 import specpriv_jax
 from specpriv_jax.client import Client
-from specpriv_jax.data import cache, sources
-from specpriv_jax.deploy.pipeline import Pipeline
 from specpriv_jax.engine import devices
-from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.run import models_of
+from specpriv_jax.metrics import balanced_accuracy
+from specpriv_jax.pipeline.task import Task
+from specpriv_jax.run import task_of
 
 
-def compare(context: Context, name: str, out: Path) -> dict[str, float]:
-    models, test = context.models, context.splits.test
-    specpriv_jax.export(models.run.path, out, task=models.task, release=name, force=True)
-    client, server, data = Client(out / "client"), Pipeline(out / "server"), context.config.data
-    photos = cache.pictures(sources.open_source(data), lambda photo: photo, data.max_images)
-    wanted = set(test.tolist())
-    ours = np.stack([client.encode(photo) for i, (_, photo) in enumerate(photos) if i in wanted])
-    policy = models.release(name).policy
-    theirs = map_rows(protect, (context.stack, policy), context.dataset.images, test)
-    served = np.concatenate([server(part) for part in np.array_split(ours, len(ours) // 32 + 1)])
-    return {
-        "images": len(test),
-        "same_answer": float(np.mean(served.argmax(1) == context.answers(policy.latent(theirs)))),
-        "largest_gap": float(np.abs(ours - theirs).max()),
-    }
+@contextlib.contextmanager
+def served(bundle: Path) -> Iterator[str]:
+    """Runs `specpriv serve` on a free port, and gives its address."""
+    command = [sys.executable, "-m", "specpriv_jax", "serve", str(bundle), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            yield server.stderr.readline().split()[-1]
+        finally:
+            server.terminate()
 
 
-def main(run: str, task: str) -> None:
+def compare(task: Task, name: str, out: Path, limit: int | None) -> Iterator[dict[str, object]]:
+    """A record for each task that the release serves."""
+    rows, release = task.corpus.splits.test[:limit], task.release(name)
+    specpriv_jax.export(task.run.path, out, task=task.name, release=name, force=True)
+    client, photos = Client(out / "client"), task.corpus.originals(np.asarray, rows)
+    with served(out / "server") as url:
+        replies = [client.predict(photo, url) for photo in photos]
+    expected = release.answers(task, release.values(task, rows))
+    for member, ours in zip(task.members, expected.T, strict=True):
+        labels = [
+            reply.get("answers", {member.name: reply})[member.name]["label"] for reply in replies
+        ]
+        theirs = np.array([member.classes.index(label) for label in labels])
+        yield {
+            "release": name,
+            "task": member.name,
+            "photos": len(rows),
+            "bits": client.bits,
+            "same_answer": float(np.mean(ours == theirs)),
+            "served": balanced_accuracy(member.truth[rows], theirs),
+            "in_the_run": balanced_accuracy(member.truth[rows], ours),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("tasks")
+    parser.add_argument("releases", nargs="*")
+    parser.add_argument("--limit", type=int, help="Use only the first test photos.")
+    options = parser.parse_args()
     devices.configure_process()
-    context = Context.open(models_of(run, task))
-    for name in ("indicator", "tuned"):
+    task = task_of(options.run, options.tasks.split(","))
+    for name in options.releases or task.config.releases:
         with tempfile.TemporaryDirectory() as out:
-            print(json.dumps({name: compare(context, name, Path(out))}), flush=True)
+            for record in compare(task, name, Path(out), options.limit):
+                print(json.dumps(record), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -2,7 +2,7 @@
 # Ordinary photos, on a frozen pretrained encoder. Scores and times: docs/results.md.
 default_release: projected
 data: {source: <folder>, size: 64, channels: 3}  # the size of the audit's thumbnails
-encoder: {source: facebook/dinov2-small, size: 112}
+encoder: {source: facebook/dinov2-small, size: 140}
 task_model: {architecture: probe}
 indicator: {epochs: 100, max_steps: 150}
 releases:

@@ -11,7 +11,7 @@ from specpriv_jax.client.bundle import MANIFEST, Bundle
 from specpriv_jax.client.ledger import Ledger, photo_key
 from specpriv_jax.client.manifest import ENCODER, POLICY, Manifest, TaskEntry
 from specpriv_jax.client.preprocess import Photo
-from specpriv_jax.client.sessions import Session, session_of
+from specpriv_jax.client.sessions import Session, run_session, session_of
 from specpriv_jax.client.transport import Transport
 from specpriv_jax.errors import SpecprivError
 
@@ -60,7 +60,8 @@ class Client:
             )
         assert manifest.preprocessing  # a client's manifest has it
         self._preprocessing = manifest.preprocessing
-        self._encoder = opened.graph(ENCODER, threads=1)
+        # Only a pretrained network is large enough to gain from every core.
+        self._encoder = opened.graph(ENCODER, threads=0 if self._policy else 1)
         size, channels = self._preprocessing.size, self._preprocessing.channels
         if _inputs(self._encoder) != [("images", [size, size, channels])]:
             raise SpecprivError(f"{opened.folder / ENCODER} does not take {MANIFEST}'s images.")
@@ -70,7 +71,7 @@ class Client:
 
     def encode(self, photo: Photo) -> np.ndarray:
         """The values to upload, before any randomising. An array must be uint8."""
-        found = self._encoder.run(None, {"images": self._preprocessing(photo)[None]})[0]
+        found = run_session(self._encoder, self._preprocessing(photo)[None])
         return (self._policy.run(None, {"codes": found})[0] if self._policy else found)[0]
 
     def protect(self, photo: Photo) -> bytes:

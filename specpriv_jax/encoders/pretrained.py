@@ -54,7 +54,7 @@ class LowBand:
         spectra = jnp.fft.rfft2((planes + planes[..., ::-1]) / 2, norm="ortho")
         return spectrum.as_vector(spectrum.low_band(spectra, self.band))
 
-    def graph(self, params: Any) -> NoReturn:
+    def graph(self, params: Any, bits: int) -> NoReturn:
         """It is exported together with the code."""
         raise NotImplementedError
 

@@ -2,14 +2,17 @@
 
 import numpy as np
 import onnx
-from onnx import compose, helper, numpy_helper
+from onnx import compose, helper, numpy_helper, version_converter
 
 
 def add_projection(base: bytes, other: bytes, matrix: np.ndarray) -> bytes:
-    """A graph with `base`'s input and output names, for `base(x) + other(x) @ matrix`."""
+    """A graph with `other`'s input and `base`'s output name, for `base(x) + other(x) @ matrix`."""
     first, second = (onnx.load_model_from_string(graph) for graph in (base, other))
-    given, returned = first.graph.input[0], first.graph.output[0]
-    # The result keeps `other`'s opsets, which may have more domains.
+    # The result keeps `other`'s opsets and input, since a user's graph may be bound to them.
+    opset = next(entry.version for entry in second.opset_import if entry.domain in ("", "ai.onnx"))
+    if opset != first.opset_import[0].version:
+        first = version_converter.convert_version(first, opset)
+    given, returned = second.graph.input[0], first.graph.output[0]
     joined = compose.add_prefix(second, "other/")
     added = compose.add_prefix(first, "base/").graph
     graph = joined.graph

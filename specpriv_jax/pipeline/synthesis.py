@@ -13,8 +13,8 @@ from specpriv_jax.console import progress
 
 Array = jax.Array
 Classify = Callable[[Any, Array], Array]
-_OPTIMIZER = optax.adam(0.05, b1=0.7)
-_MOST_STEPS, _CLOSE_ENOUGH = 80, 0.02
+_OPTIMIZER = optax.adam(0.015, b1=0.7)
+_MOST_STEPS, _CLOSE_ENOUGH = 40, 0.04
 
 
 def synthesise(
@@ -30,7 +30,7 @@ def synthesise(
     pictures = []
     with progress("synthetic pictures", len(wanted)) as bar:
         for scores in wanted:
-            noise = generator.normal(0, 0.05, (2, channels, height, width // 2 + 1))
+            noise = generator.normal(0, 0.02, (2, channels, height, width // 2 + 1))
             found = _optimise(classify, shape, params, noise.astype(np.float32), scores)
             pictures.append(np.asarray(found))
             bar.update()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _MOST_ROWS, _MOST_ITERATIONS = 30_000, 200
 _PENALTIES = (1e-1, 1e-2, 1e-3)
-_SHRINKAGES = (0.02,)
+_SHRINKAGES = (0.02, 0.15)
 _TAPER = 8  # dimensions
 
 

@@ -140,7 +140,7 @@ def fit_index(
             f"No picture was found on which the task model answers {', '.join(missed[:20])}, so "
             f"this release gets those images wrong. {advice}"
         )
-    if error > 0.05:
+    if error > 0.05 and task.stack.lookup is None:  # stored pictures promise no calibration
         warnings.append(f"Its scores are up to {error:.2f} away from their calibration.")
     results = {
         "bits": bits,

@@ -14,7 +14,7 @@ from specpriv_jax.releases.indexed import fit_index
 from specpriv_jax.releases.levels import Levels, fit_levels
 from specpriv_jax.releases.projected import ProjectedPolicy
 from specpriv_jax.releases.scrubbing import Scrubber
-from specpriv_jax.settings.fields import Range
+from specpriv_jax.settings.fields import Count, Range
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.store.records import Results
@@ -28,10 +28,10 @@ _MOST_HIDDEN_COLUMNS = 64
 
 @dataclasses.dataclass(frozen=True)
 class ScrubbedSettings(ReleaseSettings):
-    """`dims` of the code go beside the tasks' scores. Each of the `rounds` beats one attacker."""
+    """`dims` of the code go beside the tasks' scores. The flow trains for at most `steps`."""
 
-    dims: Annotated[int, Range(0, 256)] = 64
-    rounds: Annotated[int, Range(1, 200)] = 30
+    dims: Annotated[int, Range(0, 128)] = 30
+    steps: Count = 1500
 
 
 class ScrubbedPolicy(Policy):
@@ -64,7 +64,7 @@ class ScrubbedPolicy(Policy):
             )
         wanted, seed = task.columns(names)[rows], task.seed("scrubbed")
         codes = task.codes(rows)
-        scrubber = scrubbing.fit(codes, hidden, wanted, settings.dims, settings.rounds, seed)
+        scrubber = scrubbing.fit(codes, hidden, wanted, settings.dims, settings.steps, seed)
         policy = cls(scrubber, None, ())
         if settings.bits is not None:
             policy = policy.replace(levels=fit_levels(policy._seen(codes), settings.bits))
@@ -91,7 +91,7 @@ class ScrubbedPolicy(Policy):
         levels = None
         if results["radices"] is not None:
             levels = Levels(tuple(results["radices"]), arrays["edges"], arrays["levels"])
-        return cls(Scrubber.from_arrays(arrays["scrubber"]), levels, tuple(readers))
+        return cls(Scrubber(**arrays["scrubber"]), levels, tuple(readers))
 
     @property
     def length(self) -> int:
@@ -111,7 +111,7 @@ class ScrubbedPolicy(Policy):
 
     def arrays(self) -> dict[str, Any]:
         readers = {str(index): reader.arrays() for index, reader in enumerate(self.readers)}
-        stored = {"scrubber": self.scrubber.to_arrays(), "readers": readers}
+        stored = {"scrubber": self.scrubber._asdict(), "readers": readers}
         return stored | (self.levels.arrays() if self.levels else {})
 
     def features(self, values: np.ndarray) -> np.ndarray:

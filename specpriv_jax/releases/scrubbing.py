@@ -96,7 +96,9 @@ def _better_network(codes: np.ndarray, hidden: np.ndarray, seed: int) -> Any:
     held = np.random.default_rng(seed).random(len(codes)) < 0.2
     network = _network(hidden.shape[1])
     problem = _Problem(network, _label_errors, _NETWORK, _NETWORK_STEPS)
-    params = _train(problem, (codes[~held],), {"codes": codes[~held], "columns": hidden[~held]}, seed)
+    params = _train(
+        problem, (codes[~held],), {"codes": codes[~held], "columns": hidden[~held]}, seed
+    )
     linear = imitation.of_labels(codes[~held], hidden[~held])
     plain, learned = (
         float(many_heads_error(jnp.asarray(logits), jnp.asarray(hidden[held])).mean())

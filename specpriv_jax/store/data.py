@@ -60,7 +60,10 @@ def open_corpus(
         if config.source != ARRAYS:
             return sources.originals(config, dataset, transform, rows)
         if not isinstance(given, Mapping):
-            raise SpecprivError("This needs the original images: pass the arrays again as data=.")
+            raise SpecprivError(
+                "A run keeps only small copies of arrays, and this needs the original images. "
+                "Pass them again as data=..., or use the run that `train` returned."
+            )
         return sources.originals(
             config, dataset, transform, rows, source=arrays.read(given, config)
         )

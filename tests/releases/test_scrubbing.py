@@ -1,9 +1,11 @@
 import jax
 import numpy as np
+from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from specpriv_jax.nets.flow import Flow
 from specpriv_jax.releases import scrubbing
 
 FITTED, ATTACKED, SCORED = slice(6000), slice(6000, 10000), slice(10000, None)
@@ -23,16 +25,20 @@ def test_a_secret_that_no_linear_map_shows_is_hidden_and_an_unnamed_factor_survi
     assert auc_of(LogisticRegression(), codes, secret) < 0.55 < 0.95 < auc_of(trees, codes, secret)
 
     columns = np.int8([secret, task]).T[FITTED]
-    scrubber = scrubbing.fit(codes[FITTED], columns[:, :1], columns[:, 1:], 6, 30, seed=0)
+    scrubber = scrubbing.fit(codes[FITTED], columns[:, :1], columns[:, 1:], 6, 1500, seed=0)
     values = np.asarray(jax.jit(scrubbing.Scrubber.__call__)(scrubber, codes))
     assert auc_of(trees, values, secret) < 0.6
     assert min(auc_of(trees, values, task), auc_of(trees, values, unnamed)) > 0.95
 
 
-def test_the_closed_form_slope_is_the_gradient():
+def test_the_flow_is_triangular_and_its_density_is_the_change_of_variables():
     rng = np.random.default_rng(1)
-    shapes = [(5, 7), (7,), (7, 2), (5, 2), (2,)]
-    network = scrubbing.Network(*(rng.standard_normal(shape, "f4") for shape in shapes))
-    x, weights = rng.standard_normal((3, 5), "f4"), rng.standard_normal((3, 2), "f4")
-    expected = jax.grad(lambda x: (network(x) * weights).sum())(x)
-    np.testing.assert_allclose(network.slope(x, weights), expected, atol=1e-4)
+    values, context = rng.standard_normal((1, 4), "f4"), np.float32([[0.3, 0.9]])
+    shapes = jax.eval_shape(Flow().init, jax.random.key(0), values, context)
+    params = jax.tree.map(lambda x: 0.05 * rng.standard_normal(x.shape, "f4"), shapes)
+    flow = jax.jit(lambda x: Flow().apply(params, x, context))
+    noise, log_density = flow(values)
+    jacobian = np.asarray(jax.jacfwd(lambda x: flow(x)[0])(values)).reshape(4, 4)
+    assert not np.triu(jacobian, 1).any() and np.tril(jacobian, -1).any()
+    expected = stats.logistic.logpdf(noise).sum() + np.log(np.diag(jacobian)).sum()
+    np.testing.assert_allclose(log_density, expected, atol=1e-3)
