@@ -192,9 +192,10 @@ def test_own_defences_and_attackers_join_the_report_and_are_never_cached(run_cop
     assert "Defence: rows" in summary.as_text(report)
     assert "Defence rows" in next(run_copy.glob("tasks/*/report.html")).read_text()
     again = specpriv_jax.evaluate(
-        run_copy, defences={"rows": lambda x: 0 * x[:, 0, 0]}, figures=False
+        run_copy, defences={"rows": lambda x: 0 * x[:, ::2, ::2]}, figures=False
     )
     assert again["methods"]["rows"]["leakage"]["y_position"]["auc"] == 0.5
+    assert again["methods"]["rows"]["balanced_accuracy"] == 0.25  # the model's, on a blank picture
     assert "own_attackers" not in again["methods"]["raw"]["leakage"]["y_position"]
     blank = specpriv_jax.audit(lambda images: np.zeros(len(images)), run_copy)["methods"]
     assert blank["label_only"]["accuracy"] == raw["accuracy"]  # the model's answer is the floor

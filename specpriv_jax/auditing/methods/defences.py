@@ -55,7 +55,7 @@ def defence(sample: Sample, name: str, function: Defence, server: Server | None)
     if server is None or (ask := server.ask) is None:
         return method
     test = sample.places(sample.parts.test)
-    return dataclasses.replace(method, answers=lambda: ask(pictures(test)))
+    return dataclasses.replace(method, answers=lambda: ask(method.framed(sample, test)))
 
 
 def _unpacked(payload: np.ndarray) -> np.ndarray:
