@@ -14,17 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from specpriv_jax.store.models import Models
-from specpriv_jax.training.context import Context
 
 import specpriv_jax
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.phases import autoencoder
+from specpriv_jax.pipeline.task import Task
+from specpriv_jax.run import task_of
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.training import AutoencoderConfig
-from specpriv_jax.store.layout import RunFolder
 
 TASK = "Male"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -38,21 +37,17 @@ VARIANTS: dict[str, dict[str, Any]] = {
 _TIMED_STEPS = 10
 
 
-def context_of(run: Path, task: str) -> Context:
-    return Context.open(Models(RunFolder.existing(run), task))
-
-
-def short_run(base: Context, changes: dict[str, Any]) -> Callable[[], Any]:
+def short_run(base: Task, changes: dict[str, Any]) -> Callable[[], Any]:
     config = parse(AutoencoderConfig, merge(to_plain(base.config.autoencoder), changes))
     model = dataclasses.replace(base.stack.autoencoder, config=config)
-    rows, statistics = base.splits.train, base.stack.autoencoder_params["front_end"]
+    rows, statistics = base.corpus.splits.train, base.stack.autoencoder_params["front_end"]
     problem = autoencoder.Problem(model, statistics, len(rows), _TIMED_STEPS)
     feed = Feed({"images": base.dataset.images}, rows, config.batch_size, 0)
     state = initialise(autoencoder.init, problem, 0)
     return lambda: Loop().run(autoencoder.step, problem, state, feed, _TIMED_STEPS)
 
 
-def steps_within(base: Context, seconds: float) -> list[int]:
+def steps_within(base: Task, seconds: float) -> list[int]:
     """For each variant. They take turns, and the first round, which compiles, is the slowest."""
     runs = [short_run(base, changes) for changes in VARIANTS.values()]
     times = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(3)], axis=0)
@@ -60,7 +55,7 @@ def steps_within(base: Context, seconds: float) -> list[int]:
 
 
 def measure(source: Path, out: Path, changes: dict[str, Any], steps: int) -> dict[str, Any]:
-    base = context_of(source, TASK)
+    base = task_of(source, TASK)
     overrides = {
         "autoencoder": {**changes, "max_steps": steps, "epochs": 1000},
         "releases": dict.fromkeys(base.config.releases)
@@ -68,13 +63,14 @@ def measure(source: Path, out: Path, changes: dict[str, Any], steps: int) -> dic
         "default_release": "indicator",
     }
     specpriv_jax.train({}, out, task=TASK, from_run=source, overrides=overrides)
-    variant = context_of(out, TASK)
-    results, whole = variant.models.release().results, {}
-    for task in base.models.run.tasks():
-        other = context_of(out, task)
-        whole[task] = other.score(other.answers(variant.validation.mean))
-    originals = base.dataset.images[variant.validation.rows[:512]] / 255
-    error = np.mean((variant.stack.decode(variant.validation.mean[:512]) - originals) ** 2)  # type: ignore[arg-type]
+    variant = task_of(out, TASK)
+    results, whole = variant.release().results, {}
+    codes = variant.codes(variant.validation_rows)
+    for task in base.run.tasks():
+        other = task_of(out, task)
+        whole[task] = other.score(other.answers(codes))
+    originals = base.dataset.images[variant.validation_rows[:512]] / 255
+    error = np.mean((variant.stack.decode(codes[:512]) - originals) ** 2)  # type: ignore[arg-type]
     return {
         "steps": steps,
         "psnr": float(-10 * np.log10(error)),
@@ -93,7 +89,7 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     timed = arguments.out / "steps.json"  # kept, so that a resumed variant has the same schedule
     if not timed.exists():
-        base = context_of(arguments.source, TASK)
+        base = task_of(arguments.source, TASK)
         timed.write_text(json.dumps(steps_within(base, arguments.seconds)))
     variants = {}
     for index, (name, steps) in enumerate(
