@@ -32,6 +32,7 @@ def to_onnx(
 
     `function` treats each row of a batch on its own. `names` are the input's and the output's.
     """
+    probes = probes.astype(jax.dtypes.canonicalize_dtype(probes.dtype))  # as JAX traces them
     (batch,) = jax.export.symbolic_shape("batch")
     given = jax.ShapeDtypeStruct((batch, *probes.shape[1:]), probes.dtype)
     builder = Builder(names[0], batch)

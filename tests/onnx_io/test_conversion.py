@@ -74,3 +74,9 @@ def test_a_wrong_conversion_is_caught(monkeypatch):
     monkeypatch.setitem(primitives.RULES, "tanh", primitives.RULES["sin"])
     with pytest.raises(SpecprivError, match="differ from the run's"):
         conversion.to_onnx(jnp.tanh, X, ("x", "y"))
+
+
+def test_probes_of_64_bits_give_the_graph_of_their_32_bit_type():
+    graph, _ = conversion.to_onnx(lambda i: jnp.asarray(X)[i], np.arange(4), ("x", "y"))
+    found = run_session(session_of(graph, "graph"), np.int32([7, -1]))
+    np.testing.assert_array_equal(found, X[[7, -1]])

@@ -98,6 +98,26 @@ def test_the_audit_takes_all_answers_together_as_the_floor(home):
     assert report["methods"]["raw"]["leakage"]["striped"]["auc"] > 0.95
 
 
+@pytest.mark.parametrize("bits", [None, 24])
+def test_a_scrubbed_upload_is_served_and_drops_what_it_hides(home, tmp_path, bits):
+    scrubbed = {"kind": "scrubbed", "hide": "striped", "dims": 1, "bits": bits}
+    changes = {"releases.scrubbed": scrubbed, "default_release": "scrubbed"}
+    run = specpriv_jax.train(changes, shutil.copytree(home / "run", tmp_path / "run"), task=BOTH)
+    methods = specpriv_jax.evaluate(run, figures=False)["methods"]
+    leak = methods["scrubbed"]["leakage"]["striped"]
+    assert leak["auc"] < 0.7 < 0.95 < methods["reconstruction"]["leakage"]["striped"]["auc"]
+    assert leak["with_true_label"]["auc"] >= leak["auc"]
+
+    specpriv_jax.export(run, tmp_path / "service")
+    client, right = Client(tmp_path / "service/client"), []
+    with serving(create_app(tmp_path / "service/server")) as port:
+        for file, row in files_and_labels(home, run.split("test").rows):
+            answers = client.predict(file, f"http://127.0.0.1:{port}")["answers"]
+            right += [answers[task]["label"] == ("no", "yes")[int(row[task])] for task in BOTH]
+    assert np.mean(right) == pytest.approx(methods["scrubbed"]["accuracy"], abs=0.011)
+    assert np.mean(right) > 0.9
+
+
 def test_a_client_fetches_another_policy_for_its_encoder(home, tmp_path, capsys):
     photo = home / "photos/000.png"
     expected = Client(home / "both/client").protect(photo)

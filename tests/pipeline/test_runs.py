@@ -107,6 +107,24 @@ def test_from_reuses_exactly_the_valid_phases(trained, tmp_path, capsys):
     assert capsys.readouterr().err.count("copied from") == 4
 
 
+def test_a_pool_of_samples_marks_the_same_dimensions(trained, tmp_path):
+    pooled = specpriv_jax.train(
+        "sprites", tmp_path, from_run=trained, overrides={"indicator.pool": 256}
+    )
+    betas = [np.abs(run.params["indicator"]) for run in (specpriv_jax.load(trained), pooled)]
+    assert not np.array_equal(*betas)
+    assert np.array_equal(betas[0] < 1, betas[1] < 1)
+
+
+def test_a_stage_refused_for_its_batch_starts_again_with_another(trained, tmp_path):
+    with pytest.raises(SpecprivError, match="batch"):
+        specpriv_jax.train(
+            "sprites", tmp_path, from_run=trained, overrides={"indicator.batch_size": 65536}
+        )
+    specpriv_jax.train("sprites", tmp_path, overrides={"indicator.batch_size": 64})
+    assert phase_hashes(tmp_path).items() >= phase_hashes(trained).items()
+
+
 def test_a_newer_preset_does_not_disturb_an_older_run(trained, monkeypatch):
     before = resolving.resolve({"preset": "sprites"}, RunFolder(trained))
     newer = {"preset": "sprites", "autoencoder": {"band": 9}, "releases": {"extra": {"count": 1}}}
