@@ -233,8 +233,10 @@ def _by_accuracy(
     """The fewest of the ranked dimensions that are within the tolerance of the best."""
     keeping = functools.cache(lambda count: _candidate(task, settings, ranked[:count]))
     whole = task.score(task.answers(task.codes(task.validation_rows)))
-    # A fitted carrier can beat the full reconstruction, so the target follows the better one.
-    target = max(whole, keeping(len(ranked)).score) - settings.tolerance
+    raw = task.score(task.teacher_logits(task.validation_rows).argmax(1))
+    # A fitted carrier can beat the full reconstruction, so the target follows the better one. But
+    # no dimension is spent, and leaked, on beating the task model itself.
+    target = min(raw, max(whole, keeping(len(ranked)).score)) - settings.tolerance
     chosen = keeping(selection.fewest(lambda count: keeping(count).score, len(ranked), target))
     if chosen.score < target:
         warnings.append(
