@@ -13,6 +13,7 @@ import numpy as np
 from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.data.records import Splits
 from specpriv_jax.errors import SpecprivError, spelled, unknown
+from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.spectrum import as_float
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline.task import Supplied, Task
@@ -77,7 +78,7 @@ class Run:
 
     @property
     def kept_dims(self) -> tuple[int, ...] | None:
-        """The uploaded dimensions, the most needed first; None if the upload is not made of such."""
+        """The uploaded dimensions, the most needed first; None for another kind of upload."""
         return self._policy.kept_dims
 
     def split(self, name: str, limit: int | None = None) -> Split:
@@ -168,8 +169,8 @@ def load(
     *,
     task: Tasks = None,
     release: str | None = None,
-    encoder: object = None,
-    decoder: object = None,
+    encoder: Module | None = None,
+    decoder: Module | None = None,
     task_model: Callable[..., Any] | None = None,
 ) -> Run:
     """Opens a run from its checkpoints alone. Pass again any code that it was trained with."""
@@ -180,8 +181,8 @@ def task_of(
     run: str | Path | Run,
     task: Tasks = None,
     *,
-    encoder: object = None,
-    decoder: object = None,
+    encoder: Module | None = None,
+    decoder: Module | None = None,
     task_model: Callable[..., Any] | None = None,
     data: str | Path | Mapping[str, Any] | None = None,
 ) -> Task:
@@ -192,7 +193,7 @@ def task_of(
         model = brought.task_model if callable(brought.task_model) else None
         data = brought.data if data is None else data
         supplied = dataclasses.replace(brought, task_model=model, data=data)
-        run, task = run.path, task or run.task
+        task, run = task or run.task, run.path
     folder = RunFolder.existing(run)
     return Task(folder, folder.choose_task(task), supplied)
 

@@ -20,6 +20,7 @@ from specpriv_jax.auditing.tally import Tally, examine
 from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline.resolving import resolve
 from specpriv_jax.run import Run, task_of
 from specpriv_jax.settings.data import DataConfig
@@ -41,8 +42,8 @@ def evaluate(
     attackers: Mapping[str, Any] | None = None,
     defences: Mapping[str, Defence] | None = None,
     on_verdict: Callable[[Report], object] | None = None,
-    encoder: object = None,
-    decoder: object = None,
+    encoder: Module | None = None,
+    decoder: Module | None = None,
     task_model: Callable[..., Any] | None = None,
 ) -> Report:
     """Audits one task of a run, writes its report.json and report.html, and returns the report.

@@ -64,17 +64,29 @@ def step(
         z = part["mean"] + sigma * first
         z_tilde = part["mean"] + (sigma + xi[None]) * second
         clean = part["clean"] if "clean" in part else outputs(problem, z)
-        return output_distance(clean, outputs(problem, z_tilde), config.distance == "squared")
+        return output_distance(clean, outputs(problem, z_tilde), config.distance != "norm")
 
     def loss(beta: Array) -> tuple[Array, Array]:
         xi = variance_bias(beta, config.delta)
         distance = sliced_mean(lambda part: errors(xi, *part), draws)
+        if config.distance == "batch_norm":
+            distance = _over_the_batch(distance, len(batch["mean"]), axis_name)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance
 
     optimizer = optimizers.build(config, problem.steps)
     state, value, distance = optimizers.descend(optimizer, state, loss, axis_name)
     distance = devices.mean(distance, axis_name)
     return state, {"loss": value, "distance": distance, "beta": state.params}
+
+
+def _over_the_batch(mean_square: Array, rows: int, axis_name: str | None) -> Array:
+    """The norm of all devices' differences together, from the mean square of this one's `rows`.
+
+    The other devices' share is held constant, since the gradients are averaged afterwards.
+    """
+    others = jax.lax.stop_gradient(devices.mean(mean_square, axis_name) - mean_square)
+    count = rows * (jax.lax.axis_size(axis_name) if axis_name else 1)
+    return jnp.sqrt(count * (mean_square + others) + 1e-20)
 
 
 def outputs(problem: Problem, z: Array) -> Array:

@@ -14,6 +14,7 @@ from specpriv_jax.data import overview
 from specpriv_jax.data.sources import named_by_user
 from specpriv_jax.engine import devices, hosts
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline import planning
 from specpriv_jax.pipeline.runner import Runner
 from specpriv_jax.pipeline.task import Supplied, Task
@@ -38,8 +39,8 @@ def train(
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     on_metrics: Callable[[dict[str, Any]], None] | None = None,
-    encoder: object = None,
-    decoder: object = None,
+    encoder: Module | None = None,
+    decoder: Module | None = None,
     loss: Callable[..., Any] | None = None,
     selection: Callable[[np.ndarray], Sequence[int]] | None = None,
 ) -> Run:

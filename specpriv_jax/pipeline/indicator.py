@@ -1,4 +1,4 @@
-"""Section 4.1 of the paper: what the Indicator marks, and whether it does so again on other data."""
+"""The paper's section 4.1: what the Indicator marks, and whether it does so again on other data."""
 
 import itertools
 import tempfile

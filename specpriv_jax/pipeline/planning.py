@@ -52,9 +52,10 @@ def plan(request: Request) -> tuple[str, Config]:
                 "--task-model is one task's model. Train each task with its own first, and then "
                 "name them together without it."
             )
-        whole = (basis and basis.find_task(asked)) or "+".join(map(str, asked))
+        names = [str(name) for name in asked]
+        whole = (basis and basis.find_task(names)) or "+".join(names)
         config = resolve({**request.explicit, "task": whole}, basis)
-        configs = [_member_config(request, str(name)) for name in asked]
+        configs = [_member_config(request, name) for name in names]
     else:
         config = resolve({**request.explicit, "task": asked[0]}, basis)
         configs = [config]
@@ -162,9 +163,12 @@ def _splits(request: Request, config: Config, dataset: Dataset, tasks: Sequence[
         run_data.require_same(request.run, dataset, config.data.source)
         return request.run.splits()
     donor = request.donor
-    if donor and donor.record["data"]["fingerprint"] == dataset.fingerprint:
-        if not differences({"data": donor.record["settings"]["data"]}, config):
-            return donor.splits()
+    if (
+        donor
+        and donor.record["data"]["fingerprint"] == dataset.fingerprint
+        and not differences({"data": donor.record["settings"]["data"]}, config)
+    ):
+        return donor.splits()
     return splits.split(dataset, config.data, tasks)
 
 

@@ -35,7 +35,8 @@ class Runner:
         task = self.task
         serving = [self._serving_stages(member) for member in task.members]
         for name, settings in task.config.releases.items():
-            kind, parents = fitted.kind_for(task, settings), {}
+            kind = fitted.kind_for(task, settings)
+            parents: dict[str, str] = {}
             for member, frozen in zip(task.members, serving, strict=True):
                 needed = dict(frozen)
                 for stage in kind.stages(member, settings):

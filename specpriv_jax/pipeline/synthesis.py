@@ -41,7 +41,7 @@ def render(coefficients: Array, shape: tuple[int, int, int]) -> Array:
     """A picture in [0, 1] from the real and imaginary parts of its flattened half spectrum."""
     height, width, _ = shape
     cycles = np.hypot(np.fft.fftfreq(height)[:, None] * height, np.fft.rfftfreq(width) * width)
-    amplitude = np.float32(1 / np.maximum(cycles, 2))[None]
+    amplitude = (1 / np.maximum(cycles, 2)).astype(np.float32)[None]
     spectrum = jax.lax.complex(coefficients[0] * amplitude, coefficients[1] * amplitude)
     planes = jnp.fft.irfft2(spectrum, s=(height, width), norm="forward")
     return jax.nn.sigmoid(planes).transpose(1, 2, 0)

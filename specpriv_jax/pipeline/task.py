@@ -19,6 +19,7 @@ from specpriv_jax.encoders.base import Encoder
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.nets.lookup import Lookup
+from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline.rows import RowCache
 from specpriv_jax.providers.base import Brief, Given, Provider
@@ -38,8 +39,8 @@ _SAMPLE_ROWS, _PROBES = 8192, 16
 class Supplied:
     """What a run does not store, and its user passes: code, arrays, or where the data is now."""
 
-    encoder: object = None
-    decoder: object = None
+    encoder: Module | None = None
+    decoder: Module | None = None
     task_model: Given | None = None
     loss: Callable[..., Any] | None = None
     selection: Callable[[np.ndarray], Sequence[int]] | None = None

@@ -51,6 +51,8 @@ def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
     cost = float(map_rows(indicator.distances, problem, (z, noisy), rows).mean())
     if cost > 0:
         lam = min(lam, cost / (3 * config.delta * int(marked.sum())))
+    if config.distance == "batch_norm":
+        lam *= config.batch_size**0.5
     problem = problem.replace(
         unit=np.float32(lam / config.lam if config.calibrate else 1),
         start=beta if config.start == "sensitivity" else None,

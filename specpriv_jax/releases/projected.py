@@ -1,4 +1,4 @@
-"""`kind: projected`. A linear map of the frozen code imitates the task model, and uploads an index."""
+"""`kind: projected`. A linear map of the frozen code imitates the task model."""
 
 from typing import TYPE_CHECKING, Any, Self
 

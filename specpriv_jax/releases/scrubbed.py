@@ -35,7 +35,7 @@ class ScrubbedSettings(ReleaseSettings):
 
 
 class ScrubbedPolicy(Policy):
-    """The server reads each task's answer from the values, as a `projected` client does from codes."""
+    """The server reads each task's answer from the values, with a linear head."""
 
     Settings: ClassVar[type[ReleaseSettings]] = ScrubbedSettings
     fits_together: ClassVar[bool] = True

@@ -35,7 +35,7 @@ _FLOW = OptimizerConfig(learning_rate=0.005, weight_decay=0.3)
 
 
 class Scrubber(NamedTuple):
-    """From codes to scrubbed values: the tasks' scores first, then the code's leading dimensions."""
+    """From codes to scrubbed values: the tasks' scores, then the code's leading dimensions."""
 
     kernel: Any  # (latent, hidden columns + values): the hidden log odds, then the white values
     bias: Any

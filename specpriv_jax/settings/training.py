@@ -80,7 +80,7 @@ class IndicatorConfig(TrainingConfig):
     calibrate: bool = True
     delta: Positive = 1.0
     outputs: Literal["logits", "probabilities"] = "logits"
-    distance: Literal["squared", "norm"] = "squared"
+    distance: Literal["squared", "norm", "batch_norm"] = "squared"
     shared_noise: bool = True
     start: Literal["sensitivity", "random"] = "sensitivity"
     pool: Annotated[int, Range(64)] | None = None

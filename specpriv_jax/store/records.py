@@ -76,4 +76,4 @@ def _require_shape(record: Mapping[str, object], kind: Any, path: Path) -> None:
         if key not in record or not isinstance(value, int | float if hint is float else expected):
             raise SpecprivError(f"{path} is damaged: its '{key}' is missing or of the wrong type.")
         if typing.is_typeddict(hint):
-            _require_shape(value, hint, path)
+            _require_shape(typing.cast(dict, value), hint, path)
