@@ -27,12 +27,14 @@ autoencoder:
     weight: 0.1  # ours
 task_model:
   architecture: resnet18
-  epochs: 10  # ours, with Adam at 1e-3
+  epochs: 4  # ours, with Adam at 1e-3
+  shift: 3  # ours
+  flip: true  # ours
 indicator:
   lam: 2
   delta: 1
   calibrate: false
-  distance: norm
+  distance: batch_norm  # our reading of equation 8
   start: random
   optimizer: sgd
   momentum: 0.9
@@ -42,9 +44,10 @@ indicator:
   batch_size: 256
   epochs: 20
   max_steps: null
-tuning: {max_steps: 2000}  # ours
+tuning: {max_steps: 1000}  # ours
 releases:
-  indicator: {kind: indicator, psi: 0.5, carrier: sample}
+  indicator: {kind: indicator, ranking: weighted, max_dims: 32, tolerance: 0.01}  # ours
+  psi_05: {kind: indicator, psi: 0.5, carrier: sample}
   psi_03: {kind: indicator, psi: 0.3, carrier: sample}
   psi_07: {kind: indicator, psi: 0.7, carrier: sample}
   psi_10: {kind: indicator, psi: 1, carrier: sample}

@@ -7,9 +7,12 @@ autoencoder:
   encoder: conv  # ours
   decoder: conv  # ours
   hidden: [256]  # ours
+  widths: [16, 16, 32, 32]  # ours
   band: 16  # ours
   whitening: 0.5  # ours
-  beta: 6  # ours
+  beta: 80  # ours
+  kl_start: 160  # ours
+  kl_end: 64  # ours
   latent: 10
   objective: beta_tcvae
   optimizer: rmsprop
@@ -17,7 +20,8 @@ autoencoder:
   learning_rate: 3e-4
   decay: constant
   batch_size: 128
-  epochs: 10  # ours
+  epochs: 30  # ours
+  max_steps: 3000  # ours
   gan:
     optimizer: sgd
     momentum: 0.9
@@ -27,12 +31,13 @@ autoencoder:
     weight: 0.1  # ours
 task_model:
   architecture: resnet18
-  epochs: 1  # ours, with Adam at 1e-3
+  epochs: 3  # ours, with Adam at 1e-3
+  max_steps: 300  # ours
 indicator:
   lam: 2
   delta: 1
   calibrate: false
-  distance: norm
+  distance: batch_norm  # our reading of equation 8
   start: random
   optimizer: sgd
   momentum: 0.9
@@ -41,9 +46,10 @@ indicator:
   decay: constant
   batch_size: 256
   epochs: 20
-  max_steps: null
-tuning: {max_steps: 2000}  # ours
+  max_steps: 250  # ours
+tuning: {max_steps: 1000}  # ours
 releases:
-  indicator: {kind: indicator, psi: 0.5, carrier: sample}
+  indicator: {kind: indicator, tolerance: 0.05, max_dims: 4}  # ours
+  psi_05: {kind: indicator, psi: 0.5, carrier: sample}
   tuned: {kind: tuned}  # ours
 audit: {pan_epochs: 15, pan_width: 32, cnn_steps: 10000}

@@ -9,8 +9,9 @@ autoencoder:
   hidden: [256]  # ours
   widths: [32, 64]  # ours
   band: 12  # ours
-  whitening: 0.5  # ours
-  beta: 4  # ours
+  whitening: 0.3  # ours
+  beta: 2  # ours
+  kl_end: 4  # ours
   latent: 10
   objective: beta_tcvae
   optimizer: rmsprop
@@ -18,7 +19,7 @@ autoencoder:
   learning_rate: 3e-4
   decay: constant
   batch_size: 128
-  epochs: 40  # ours
+  epochs: 10  # ours
   gan:
     optimizer: sgd
     momentum: 0.9
@@ -28,12 +29,12 @@ autoencoder:
     weight: 0.1  # ours
 task_model:
   architecture: resnet18
-  epochs: 5  # ours, with Adam at 1e-3
+  epochs: 1  # ours, with Adam at 1e-3
 indicator:
   lam: 2
   delta: 1
   calibrate: false
-  distance: norm
+  distance: batch_norm  # our reading of equation 8
   start: random
   optimizer: sgd
   momentum: 0.9
@@ -41,10 +42,11 @@ indicator:
   learning_rate: 1e-4
   decay: constant
   batch_size: 256
-  epochs: 20
+  epochs: 3  # ours
   max_steps: null
-tuning: {max_steps: 2000}  # ours
+tuning: {max_steps: 1000}  # ours
 releases:
-  indicator: {kind: indicator, psi: 0.5, carrier: sample}
+  indicator: {kind: indicator, tolerance: 0.03, max_dims: 8}  # ours
+  psi_05: {kind: indicator, psi: 0.5, carrier: sample}
   tuned: {kind: tuned}  # ours
 audit: {pan_epochs: 15, pan_width: 32, cnn_steps: 10000}
