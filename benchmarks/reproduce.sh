@@ -1,20 +1,97 @@
 #!/usr/bin/env bash
-# Makes the runs behind docs/results.md. DATA holds mnist/, dsprites/ and celeba/.
+# Makes the runs behind docs/results.
 #   benchmarks/reproduce.sh DATA RUNS [PART...]
+# DATA holds mnist/, dsprites/, celeba/, pets/ and models/, as docs/results.md describes.
 # It resumes where it stopped. Afterwards: python benchmarks/tables.py RUNS
 set -euo pipefail
 data=$1 runs=$2 here=$(dirname "$0")
 shift 2
 declare -A source=([mnist]=$data/mnist [dsprites]=$data/dsprites/dsprites_subset.npz [celeba]=$data/celeba)
+declare -A task_of=([mnist]=digit [dsprites]=x_position [celeba]=Male)
 untuned=(--set releases.tuned=null --set default_release=indicator)
+species=(--data "$data/pets" --task species)
+groups=(--set task_model.groups.cat=281-285 --set task_model.groups.dog=151-268)
+imagenet=("${groups[@]}" --set task_model.mean=0.485,0.456,0.406 --set task_model.std=0.229,0.224,0.225)
+resnet=(--task-model "$data/models/resnet18.onnx" "${imagenet[@]}")
 
 demo() { for seed in ${1:-0 1 2}; do specpriv demo --out "$runs/sprites-$seed" --seed "$seed"; done; }
 
 laptop() {
-  for name in ${1:-mnist dsprites}; do
-    specpriv train "$name" --data "${source[$name]}" --out "$runs/$name"
+  for name in ${1:-mnist dsprites celeba}; do
+    specpriv train "$name" --data "${source[$name]}" --task "${task_of[$name]}" --out "$runs/$name"
     specpriv evaluate "$runs/$name"
   done
+}
+
+faces() {
+  for task in ${1:-Male Smiling Eyeglasses}; do
+    specpriv train faces --data "${source[celeba]}" --task "$task" --out "$runs/faces"
+    specpriv evaluate "$runs/faces" --task "$task" --no-figures
+  done
+}
+
+joint() {
+  tasks=(--task Male --task Smiling --task Eyeglasses)
+  specpriv train faces --data "${source[celeba]}" "${tasks[@]}" --out "$runs/faces" --set releases.indicator=null
+  specpriv evaluate "$runs/faces" "${tasks[@]}" --no-figures
+}
+
+# The species, with each kind of task model. `endpoint` needs `mlserver start benchmarks/endpoint`.
+pets() {
+  for provider in ${1:-resnet recorded endpoint vit}; do
+    case $provider in
+      resnet) model=("${resnet[@]}") ;;
+      recorded)
+        python "$here/record_answers.py" "$data/models/resnet18.onnx" "$data/pets" "$runs/answers.csv"
+        model=(--task-model "$runs/answers.csv")
+        ;;
+      endpoint) model=(--task-model http://127.0.0.1:8080/v2/models/resnet "${imagenet[@]}") ;;
+      vit) model=(--task-model "$data/models/vit.onnx" "${groups[@]}" --set task_model.mean=0.5 --set task_model.std=0.5) ;;
+    esac
+    specpriv train photos "${species[@]}" "${model[@]}" --out "$runs/pets-$provider"
+    specpriv evaluate "$runs/pets-$provider" --no-figures
+  done
+}
+
+breeds() {
+  specpriv train photos --data "$data/pets" --task breed --out "$runs/pets-probe"
+  specpriv evaluate "$runs/pets-probe" --no-figures
+}
+
+# The autoencoder and the offline audit on ordinary photos, where both fail.
+blind() {
+  specpriv train folder "${species[@]}" "${resnet[@]}" --out "$runs/pets-folder" --set releases.indicator=null
+  specpriv evaluate "$runs/pets-folder" --no-figures
+}
+
+# PASS's protocol. The audit's other attributes are never fitted to.
+hide() {
+  for split in ${1:-0 1 2}; do
+    tasks=(--task Smiling --task Young)
+    specpriv train faces --data "${source[celeba]}" "${tasks[@]}" --out "$runs/hide-$split" \
+      --set "data.split_seed=$split" --set releases.indicator=null --set releases.projected.hide=Male \
+      --set "releases.scrubbed={kind: scrubbed, hide: Male}"
+    specpriv evaluate "$runs/hide-$split" "${tasks[@]}" --no-figures
+    if [[ $split == 0 ]]; then python "$here/leace.py" "$runs/hide-0" Smiling,Young Male; fi
+  done
+}
+
+longhair() {
+  specpriv train photos --task species --from "$runs/pets-resnet" --out "$runs/pets-hide" \
+    --set releases.indicator=null --set "releases.scrubbed={kind: scrubbed, hide: longhair}"
+  specpriv evaluate "$runs/pets-hide" --no-figures
+  python "$here/leace.py" "$runs/pets-hide" species longhair
+}
+
+paper() {
+  for name in ${1:-mnist dsprites celeba}; do
+    specpriv train "paper-$name" --data "${source[$name]}" --task "${task_of[$name]}" --out "$runs/paper-$name"
+    specpriv evaluate "$runs/paper-$name" --no-figures
+  done
+}
+
+readings() {
+  for name in ${1:-mnist dsprites celeba}; do python "$here/readings.py" "$runs/$name" "${task_of[$name]}"; done
 }
 
 # Section 4.1. The presets' own runs are the beta-TCVAE.
@@ -29,78 +106,11 @@ objectives() {
   done
 }
 
-faces() {
-  for task in ${1:-Eyeglasses Male Smiling}; do
-    specpriv train celeba --data "${source[celeba]}" --task "$task" --out "$runs/celeba"
-    specpriv evaluate "$runs/celeba" --task "$task"
-  done
-}
-
-# Tables 1 to 3: the paper's selection by psi and its arbitrary carrier.
-tables() {
-  for task in ${1:-Eyeglasses Male}; do
-    releases=()
-    for psi in 0.3 0.5 0.7 1.0; do releases+=(--set "releases.psi_${psi/./}={psi: $psi, carrier: sample}"); done
-    if [[ $task == Male ]]; then
-      releases+=(--set "audit.pan.swapped={task: 0.1, reconstruction: 0.2, private: 0.7}")
-    else
-      releases+=(--set audit.cnn_steps=1000)
-    fi
-    specpriv train celeba --task "$task" --out "$runs/celeba" "${releases[@]}"
-    specpriv evaluate "$runs/celeba" --task "$task" --full
-  done
-}
-
-# The printed lambda, trained to convergence on the laptop presets' networks.
-printed() {
-  for pair in mnist:digit dsprites:x_position celeba:Male; do
-    name=${pair%:*} dropped=()
-    for release in psi_03 psi_05 psi_07 psi_10; do dropped+=(--set "releases.$release=null"); done
-    specpriv train "$name" --task "${pair#*:}" --from "$runs/$name" --out "$runs/printed-$name" \
-      "${untuned[@]}" "${dropped[@]}" --set "releases.indicator={psi: 0.5, max_dims: null, carrier: sample}" \
-      --set "indicator={calibrate: false, distance: norm, start: random, learning_rate: 0.1}"
-  done
-}
-
-# The paper presets on a schedule short enough to show only that they run.
-paper() {
-  short="{max_steps: 4, batch_size: 16}"
-  for pair in mnist:digit dsprites:x_position celeba:Male; do
-    name=${pair%:*}
-    specpriv train "paper-$name" --data "${source[$name]}" --task "${pair#*:}" --out "$runs/paper-$name" \
-      --set data.max_images=300 --set "autoencoder=$short" --set "task_model=$short" \
-      --set "indicator=$short" --set "tuning=$short"
-  done
-}
-
-hide() {
-  for split in ${1:-0 1 2}; do
-    reuse=()
-    if [[ $split == 0 ]]; then reuse=(--from "$runs/celeba"); fi
-    specpriv train celeba --data "${source[celeba]}" --task Young --out "$runs/young-$split" "${reuse[@]}" \
-      --set "data.split_seed=$split" --set releases.tuned.hide=Male --set releases.indicator=null \
-      --set indicator.max_steps=1
-    python "$here/hiding.py" "$runs/young-$split"
-  done
-}
-
-pool() {
-  for task in ${1:-Male Smiling}; do
-    specpriv train celeba --task "$task" --from "$runs/celeba" --out "$runs/pool-$task" "${untuned[@]}" \
-      --set "releases={psi_03: null, psi_05: null, psi_07: null, psi_10: null}" --set indicator.pool=1024
-  done
-}
-
-# The walk-through of docs/own-model.md makes folder-resnet.
-digits() {
-  python "$here/../examples/mnist_folder.py" "${source[mnist]}" "$runs/digits"
-  specpriv train folder --data "$runs/digits" --out "$runs/folder-digits"
-  specpriv evaluate "$runs/folder-digits"
-}
-
 ablation() { python "$here/ablation.py" "$runs/celeba" "$runs/ablation"; }
 
-if (($# == 0)); then set -- demo laptop objectives faces tables printed paper hide ablation pool digits; fi
+if (($# == 0)); then
+  set -- demo laptop faces joint pets breeds blind hide longhair paper readings objectives ablation
+fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do
   IFS=: read -r name item <<<"$part"
