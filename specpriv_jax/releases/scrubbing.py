@@ -31,6 +31,7 @@ Array = jax.Array
 _BATCH, _FEWEST_STEPS, _MOST_EPOCHS = 256, 100, 60
 _NETWORK, _NETWORK_STEPS = OptimizerConfig(learning_rate=0.02, weight_decay=0.1), 1000
 _CLEARLY_BETTER = 0.7  # of the linear map's log loss
+_LEAST_NEW_VARIANCE = 0.01
 _FLOW = OptimizerConfig(learning_rate=0.005, weight_decay=0.3)
 
 
@@ -69,6 +70,7 @@ def fit(
     leading = np.argsort(-(spread / spread.max()).round(1), kind="stable")[:dims]
     chosen = np.hstack([imitation.of_labels(codes, wanted).kernel, np.eye(len(spread))[:, leading]])
     chosen /= (codes @ chosen).std(0)[None] + 1e-6
+    chosen = chosen[:, _independent(codes @ chosen)]
     mixing = (chosen @ whitening((codes - codes.mean(0)[None]) @ chosen)).astype(np.float32)
     white = Head(mixing, -codes.mean(0) @ mixing)
 
@@ -81,6 +83,20 @@ def fit(
     problem = _Problem(Flow(), _surprises, _FLOW, steps)
     flow = _train(problem, (values, beliefs), {"values": values, "beliefs": beliefs}, seed)
     return Scrubber(*linear.beside(white), flow, network)
+
+
+def _independent(values: np.ndarray) -> list[int]:
+    """The columns of values (n, count), of unit variance, that the earlier ones do not determine.
+
+    The flow would magnify its own error in predicting any other, and that error shows the context.
+    """
+    rest, kept = values - values.mean(0)[None], []
+    for index in range(rest.shape[1]):
+        column = rest[:, index]
+        if column.var() > _LEAST_NEW_VARIANCE:
+            kept.append(index)
+            rest = rest - np.outer(column, column @ rest) / (column @ column)
+    return kept
 
 
 def _network(columns: int) -> Any:
