@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -18,6 +19,11 @@ os.environ.update(
 )
 if os.environ.setdefault("JAX_PLATFORMS", "cpu") != "cpu":
     os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")  # for exact resuming
+elif importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on an unknown flag
+    # XLA's older code generator compiles in half the time.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_SCRATCH}/compiled")
 if (worker := os.getenv("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     # JAX processes that share cores slow each other badly.
@@ -26,7 +32,7 @@ if (worker := os.getenv("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffini
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
-from support import TINY  # noqa: E402
+from support import TINY, shorten_attackers  # noqa: E402
 
 import specpriv_jax  # noqa: E402
 
@@ -49,3 +55,10 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def run_copy(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def brief_attackers():
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_attackers(patch)
+        yield

@@ -9,6 +9,9 @@ import jax
 import numpy as np
 from PIL import Image
 
+from specpriv_jax.auditing.attacks import ATTACKERS
+from specpriv_jax.auditing.attacks.network import Network
+from specpriv_jax.auditing.attacks.trees import Trees
 from specpriv_jax.cli import main
 from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
 
@@ -39,6 +42,12 @@ def command(*arguments):
         main([str(argument) for argument in arguments])
     except SystemExit as stop:
         return stop.code or 0
+
+
+def shorten_attackers(patch):
+    """For tests of what surrounds the attackers. Their strength has tests of its own."""
+    patch.setitem(ATTACKERS, "mlp", Network(steps=100))
+    patch.setitem(ATTACKERS, "trees", Trees(rounds=5, most_columns=2))
 
 
 def phase_hashes(run):

@@ -4,12 +4,18 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
+SHORTEN = f"""import sys
+sys.path.append({str(Path(__file__).parent)!r})
+import pytest, support
+support.shorten_attackers(pytest.MonkeyPatch())"""
+
 
 def executed(name, folder):
     """The notebook's code cells, once it has run."""
     notebook = nbformat.read(Path(__file__).parents[1] / "examples" / name, 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SHORTEN))
     NotebookClient(notebook, timeout=600).execute(cwd=folder)
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+    return [cell for cell in notebook.cells[1:] if cell.cell_type == "code"]
 
 
 def test_the_notebook_runs_and_shows_what_it_says(tmp_path):

@@ -11,9 +11,7 @@ from tiny_backbones import write_dinov2
 import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.auditing import picture_attacks
-from specpriv_jax.auditing.attacks import ATTACKERS, contest
-from specpriv_jax.auditing.attacks.network import Network
-from specpriv_jax.auditing.attacks.trees import Trees
+from specpriv_jax.auditing.attacks import contest
 from specpriv_jax.auditing.methods import baselines, filters
 from specpriv_jax.auditing.report import plots, summary
 from specpriv_jax.data import sprites
@@ -26,12 +24,10 @@ IMAGES, LABELS = np.stack(list(SOURCE.images())), SOURCE.annotations.labels
 
 
 @pytest.fixture(scope="module", autouse=True)
-def lighter():
-    """Briefer attackers, and fewer baselines of each kind."""
+def lighter(brief_attackers):
+    """Fewer baselines of each kind."""
     fewer = (*filters.NOISES[:2], filters.Blur(0.1), filters.Pixelate(6))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(ATTACKERS, "mlp", Network(steps=100))
-        patch.setitem(ATTACKERS, "trees", Trees(rounds=5, most_columns=2))
         patch.setattr(filters, "NOISES", fewer[:2])
         patch.setattr(filters, "FILTERS", fewer)
         patch.setattr(baselines, "CLOAK_WEIGHTS", (0.3,))
