@@ -12,12 +12,15 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
+from sklearn.datasets import load_sample_image
 
 from specpriv_jax.client import Client
 
@@ -25,6 +28,17 @@ _START = """import sys
 from specpriv_jax.client import Client
 Client(sys.argv[1])
 sys.exit("jax" in sys.modules)"""
+
+
+def jpeg_figures(client: Client) -> dict[str, float]:
+    """On a 12-megapixel photo, with a sensor's grain so that the file is as large as a phone's."""
+    scene = np.asarray(Image.fromarray(load_sample_image("china.jpg")).resize((4000, 3000)))
+    grain = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1))
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "photo.jpg"
+        Image.fromarray((scene + grain).clip(0, 255).astype(np.uint8)).save(file, quality=90)
+        times = timeit.repeat(lambda: client.protect(file), number=1, repeat=21)
+        return {"jpeg_ms": 1000 * statistics.median(times), "jpeg_mb": file.stat().st_size / 1e6}
 
 
 def client_figures(folder: Path, images: np.ndarray) -> dict[str, float]:
@@ -36,6 +50,7 @@ def client_figures(folder: Path, images: np.ndarray) -> dict[str, float]:
     return {
         "ready_seconds": statistics.median(timeit.repeat(start, number=1, repeat=5)),
         "image_ms": 1000 * statistics.median(times),
+        **jpeg_figures(client),
         "bundle_mb": sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6,
     }
 
@@ -46,7 +61,7 @@ def memory_mb(pid: int) -> float:
 
 
 async def load(port: int, pid: int, uploads: list[bytes], clients: int, seconds: float) -> Any:
-    """Like the product's client, each opens a connection for every request."""
+    """Each user opens a connection for every request, as separate devices would."""
     head = (
         "POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
         f"Content-Length: {len(uploads[0])}\r\n\r\n"
@@ -86,7 +101,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--clients", type=int, default=32)
     options = parser.parse_args()
-    images = np.random.default_rng(0).integers(256, size=(500, 64, 64, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(200, 64, 64, 3), dtype=np.uint8)
     figures = client_figures(options.bundles / "client", images)
     uploads = list(map(Client(options.bundles / "client").protect, images))
     program = [sys.executable, "-m", "specpriv_jax", "serve", options.bundles / "server"]

@@ -1,5 +1,5 @@
 # specpriv train celeba --data DIR --task Male --out runs/celeba
-# CelebA faces, in minutes on two cores. Scores and times: docs/results.md.
+# CelebA faces, in minutes on two cores. Scores: docs/results.md.
 default_release: tuned
 data: {source: celeba, size: 64, channels: 3, crop: 0.7191, crop_center_y: 0.53}  # 128 of 178 pixels
 autoencoder:

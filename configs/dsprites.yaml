@@ -1,5 +1,5 @@
 # specpriv train dsprites --out runs/dsprites
-# dSprites at 32x32, in minutes on two cores. Scores and times: docs/results.md.
+# dSprites at 32x32, in minutes on two cores. Scores: docs/results.md.
 task: x_position
 default_release: tuned
 data: {source: dsprites, size: 32, channels: 1}

@@ -1,5 +1,5 @@
 # specpriv train faces --data DIR --task Male --out runs/faces
-# CelebA faces, on a frozen pretrained encoder. Scores and times: docs/results.md.
+# CelebA faces, on a frozen pretrained encoder. Scores: docs/results.md.
 default_release: projected
 data: {source: celeba, size: 64, channels: 3, crop: 0.7191, crop_center_y: 0.53}  # 128 of 178 pixels
 encoder: {source: facebook/dinov2-small, size: 112}

@@ -1,5 +1,5 @@
 # specpriv train folder --data DIR [--task COLUMN] [--task-model model.onnx] --out runs/mine
-# Your own photos, in minutes on two cores. Scores and times: docs/results.md.
+# Your own photos, in minutes on two cores. Scores: docs/results.md.
 # The task's images are never mirrored, since that changes what digits and signs mean.
 default_release: tuned
 data: {source: <folder>, size: 64, channels: 3}

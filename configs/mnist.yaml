@@ -1,5 +1,5 @@
 # specpriv train mnist --out runs/mnist
-# MNIST, in minutes on two cores. Scores and times: docs/results.md.
+# MNIST, in minutes on two cores. Scores: docs/results.md.
 task: digit
 default_release: tuned
 data: {source: mnist, size: 28, channels: 1}

@@ -1,5 +1,5 @@
 # specpriv train photos --data DIR [--task COLUMN] [--task-model model.onnx] --out runs/mine
-# Ordinary photos, on a frozen pretrained encoder. Scores and times: docs/results.md.
+# Ordinary photos, on a frozen pretrained encoder. Scores: docs/results.md.
 default_release: projected
 data: {source: <folder>, size: 64, channels: 3}  # the size of the audit's thumbnails
 encoder: {source: facebook/dinov2-small, size: 140}

@@ -1,5 +1,5 @@
 # specpriv demo
-# Built-in sprites, in minutes on two cores. Scores and times: docs/results.md.
+# Built-in sprites, in minutes on two cores. Scores: docs/results.md.
 task: x_position
 default_release: tuned
 data: {source: sprites, size: 32, channels: 1, max_images: 12000}
