@@ -16,6 +16,7 @@ _MOST_ROWS, _MOST_ITERATIONS = 30_000, 200
 _PENALTIES = (1e-1, 1e-2, 1e-3)
 _SHRINKAGES = (0.02, 0.15)
 _TAPER = 8  # dimensions
+_SOFTNESS = 0.1  # in logits: the width over which an answer counts in part
 
 
 class Head(NamedTuple):
@@ -70,6 +71,38 @@ def candidates(codes: np.ndarray, logits: np.ndarray) -> Iterator[Head]:
         for kernel, bias in fits:
             kernel = kernel * scales[:, None]
             yield Head(kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32))
+
+
+def faithful(task: "Task") -> Head:
+    """The task's imitation, `with_rates` if it then clearly agrees more with the task model."""
+    rows, held = fitting_rows(task), task.validation_rows
+    shifted = with_rates(task.imitation, task.codes(rows), task.teacher_logits(rows).argmax(1))
+    codes, answers = task.codes(held), task.teacher_logits(held).argmax(1)
+    before, after = (head(codes).argmax(1) == answers for head in (task.imitation, shifted))
+    gained, lost = (after & ~before).sum(), (before & ~after).sum()
+    return shifted if gained - lost > 2 * np.sqrt(gained + lost) else task.imitation  # a sign test
+
+
+def with_rates(head: Head, codes: np.ndarray, answers: np.ndarray) -> Head:
+    """`head`, shifted until it gives each answer on `codes` (n, latent) as often as `answers` (n,).
+
+    A head that weighs classes alike gives a rare answer too often. Those extra answers fall on
+    images that resemble the class, so they leak whatever the resemblance is made of.
+    """
+    logits = head(codes).astype(np.float64)
+    wanted = np.bincount(answers, minlength=logits.shape[1]) / len(answers)
+
+    def dual(shift: np.ndarray) -> tuple[float, np.ndarray]:
+        """Convex, and its gradient is each answer's surplus."""
+        sharp = (logits + shift[None]) / _SOFTNESS
+        value = _SOFTNESS * special.logsumexp(sharp, axis=1).mean() - shift @ wanted
+        return value, special.softmax(sharp, axis=1).mean(0) - wanted
+
+    options = {"maxiter": _MOST_ITERATIONS, "gtol": 1 / len(answers)}
+    found = optimize.minimize(
+        dual, np.zeros(len(wanted)), jac=True, method="L-BFGS-B", options=options
+    )
+    return Head(head.kernel, (head.bias + found.x).astype(np.float32))
 
 
 def of_labels(codes: np.ndarray, columns: np.ndarray) -> Head:

@@ -25,11 +25,12 @@ class ProjectedPolicy(IndexedPolicy):
 
     @classmethod
     def fit(cls, task: "Task", name: str, settings: ReleaseSettings) -> tuple[Self, Results]:
-        head = task.imitation
         if settings.hide:
             rows = imitation.fitting_rows(task)
             hidden = imitation.of_labels(task.codes(rows), task.columns(settings.hide)[rows])
-            head = head.beside(hidden)
+            head = task.imitation.beside(hidden)  # the quantiser sets each group's rates
+        else:
+            head = imitation.faithful(task)
         logits = head(task.codes(task.validation_rows))
         quantiser, codebook, results = fit_index(task, settings, logits)
         return cls(quantiser, codebook, head.kernel, head.bias), results
