@@ -76,7 +76,7 @@ def faces(*runs: str) -> Rows:
 
 
 def joint() -> Rows:
-    report = load(*names("faces.Male+*"))
+    report = load(*names("faces.Male*Eyeglasses"))
     yield "Upload", "Bytes", *report["tasks"], "Mean excess AUC", "Attributes that leak"
     for name, method in uploads(report).items():
         scores = (method["by_task"][task]["balanced_accuracy"] for task in report["tasks"])
