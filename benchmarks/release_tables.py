@@ -35,7 +35,7 @@ def pets() -> Rows:
         *("Breed AUC", "Its floor"),
     )
     runs = {f"pets-{key}.species": title for key, title in PROVIDERS.items()}
-    runs["pets-folder.species"] = "ResNet-18, `folder` preset"
+    runs["pets-folder.species"] = "The `folder` preset's own CNN"
     for run in filter(names, runs):
         report = load(run)
         floor = report["methods"]["label_only"]["leakage"]["breed"]["auc"]

@@ -60,7 +60,7 @@ breeds() {
 
 # The autoencoder and the offline audit on ordinary photos, where both fail.
 blind() {
-  specpriv train folder "${species[@]}" "${resnet[@]}" --out "$runs/pets-folder" --set releases.indicator=null
+  specpriv train folder "${species[@]}" --out "$runs/pets-folder" --set releases.indicator=null
   specpriv evaluate "$runs/pets-folder" --no-figures
 }
 
