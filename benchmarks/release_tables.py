@@ -113,7 +113,7 @@ def still_given_away() -> Rows:
         *("Male AUC, given the true labels", "From those labels alone"),
     )
     for name in ("scrubbed", "projected"):
-        rows = []
+        rows: list[Any] = []
         for method in (methods[name] for methods in splits()):
             known = method["leakage"]["Male"]["with_true_label"]
             scores = [method["by_task"][task]["balanced_accuracy"] for task in TASKS]
