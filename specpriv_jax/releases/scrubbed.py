@@ -30,7 +30,7 @@ _MOST_HIDDEN_COLUMNS = 64
 class ScrubbedSettings(ReleaseSettings):
     """`dims` of the code go beside the tasks' scores. The flow trains for at most `steps`."""
 
-    dims: Annotated[int, Range(0, 128)] = 30
+    dims: Annotated[int, Range(0, 128)] = 20
     steps: Count = 1500
 
 

@@ -32,7 +32,7 @@ _BATCH, _FEWEST_STEPS, _MOST_EPOCHS = 256, 100, 60
 _NETWORK, _NETWORK_STEPS = OptimizerConfig(learning_rate=0.02, weight_decay=0.1), 1000
 _CLEARLY_BETTER = 0.7  # of the linear map's log loss
 _LEAST_NEW_VARIANCE = 0.01
-_FLOW = OptimizerConfig(learning_rate=0.005, weight_decay=0.3)
+_FLOW = OptimizerConfig(learning_rate=0.005, weight_decay=0.03)
 
 
 class Scrubber(NamedTuple):
