@@ -88,8 +88,8 @@ def caveats(report: Fields) -> list[str]:
     notes = {
         "Not measurable (too few examples, or left out), which does not mean safe": missing,
         "Classes too rare to measure, which does not mean safe": rare,
-        "The audit is blind for these, since even raw images tell its attackers no more than the "
-        "answer or chance does, so a low figure proves nothing": report["not_learned_from_raw"],
+        "The audit is blind for these, since even raw images tell its attackers little more than "
+        "the answer or chance does, so a low figure proves nothing": report["not_learned_from_raw"],
         "The task model cannot be asked about new pictures, so accuracy is unknown for": unasked,
     }
     lines = [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
