@@ -74,9 +74,13 @@ def candidates(codes: np.ndarray, logits: np.ndarray) -> Iterator[Head]:
 
 
 def faithful(task: "Task") -> Head:
-    """The task's imitation, `with_rates` if it then clearly agrees more with the task model."""
+    """The task's imitation, halfway to `with_rates` if it then clearly agrees more with the model.
+
+    Balanced accuracy is at its peak before the shift, so the first half costs little of it.
+    """
     rows, held = fitting_rows(task), task.validation_rows
-    shifted = with_rates(task.imitation, task.codes(rows), task.teacher_logits(rows).argmax(1))
+    matched = with_rates(task.imitation, task.codes(rows), task.teacher_logits(rows).argmax(1))
+    shifted = Head(matched.kernel, (matched.bias + task.imitation.bias) / 2)
     codes, answers = task.codes(held), task.teacher_logits(held).argmax(1)
     before, after = (head(codes).argmax(1) == answers for head in (task.imitation, shifted))
     gained, lost = (after & ~before).sum(), (before & ~after).sum()

@@ -38,7 +38,8 @@ def test_an_answer_that_the_model_never_gives_leaves_the_bias_finite():
     assert rates(shifted)[2] < 0.002
 
 
-def test_the_shift_is_taken_only_where_it_clearly_helps():
+def test_half_the_shift_is_taken_and_only_where_it_clearly_helps():
     too_even = MODEL._replace(bias=np.zeros(3, np.float32))
-    np.testing.assert_allclose(rates(faithful(task_with(too_even))), rates(MODEL), atol=0.01)
+    halfway = MODEL._replace(bias=MODEL.bias / 2)
+    np.testing.assert_allclose(rates(faithful(task_with(too_even))), rates(halfway), atol=0.01)
     assert faithful(task_with(MODEL)) is MODEL
