@@ -1,9 +1,9 @@
 """Convolutions in the forms that are fast on a CPU.
 
 XLA's own gradients of a convolution are very slow there. Each pass here takes the form that
-measures fastest for its shape: Winograd's, a product of patches, or a plain forward convolution in
-the one layout (NHWC, HWIO) that has a tuned kernel. Throughout, `x` is a convolution's input, `w`
-its kernel, and `y` its output or that output's gradient.
+measures fastest for its shape: Winograd's, one for thin inputs, a product of patches, or a plain
+forward convolution in the one layout (NHWC, HWIO) that has a tuned kernel. Throughout, `x` is a
+convolution's input, `w` its kernel, and `y` its output or that output's gradient.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,15 +12,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from specpriv_jax.backend import winograd
-from specpriv_jax.backend.patches import THIN, patch_conv
+from specpriv_jax.backend import thin, winograd
+from specpriv_jax.backend.patches import patch_conv
 from specpriv_jax.backend.slicing import dividing
+from specpriv_jax.backend.thin import THIN
 
 Array = jax.Array
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 _WIDE = 24  # channels
 # How many values of patches a slice of the batch may have, in each pass.
-_FORWARD_VALUES, _INPUT_VALUES, _KERNEL_VALUES = 2**21, 2**18, 2**20
+_FORWARD_VALUES, _INPUT_VALUES, _KERNEL_VALUES, _THIN_VALUES = 2**21, 2**18, 2**20, 2**19
 
 
 def _tuned(
@@ -39,7 +40,8 @@ def _sub_pixel(y: Array, w: Array, stride: int, pad: int, size: Sequence[int]) -
     side, _, inputs, outputs = w.shape
     taps = -(-side // stride)
     spare = taps * stride - side
-    kernel = jnp.pad(w, ((0, spare), (0, spare), (0, 0), (0, 0)))
+    lead = min(spare, -pad % stride)  # zeros in front align the phases, so no border is dropped
+    kernel, pad = jnp.pad(w, [(lead, spare - lead)] * 2 + [(0, 0)] * 2), pad + lead
     kernel = kernel.reshape(taps, stride, taps, stride, inputs, outputs)[::-1, :, ::-1]
     kernel = kernel.transpose(0, 2, 5, 1, 3, 4).reshape(taps, taps, outputs, -1)
     skipped, offset = divmod(pad, stride)
@@ -104,8 +106,9 @@ def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
     """The convolution of `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs)."""
     if winograd.suits(x, w.shape, stride, pad):
         return winograd.forward(x, w)
-    # On a few channels, the tuned kernel is up to ten times slower with AVX-512.
-    if x.shape[1] * x.shape[2] > 16 and x.shape[3] > THIN:
+    if x.shape[1] * x.shape[2] > 16:
+        if x.shape[3] <= THIN:
+            return thin.forward(x, w, stride, pad)
         return _tuned(x, w, stride, [(pad, pad)] * 2)
     y = _in_slices(lambda part: patch_conv(part, w, stride, pad), _FORWARD_VALUES * stride**2, w, x)
     return y.reshape(len(x), *y.shape[2:])
@@ -135,8 +138,11 @@ def kernel_gradient(x: Array, y: Array, stride: int, pad: int, side: int) -> Arr
         return winograd.kernel_gradient(x, y)
 
     def pull(x: Array, y: Array) -> Array:
+        if x.shape[3] <= THIN:
+            return thin.kernel_gradient(x, y, stride, pad, side)
         if not _prefers_patches(w, len(w) % 2 == 1):
             return _exchanged(x, y, len(w), stride, pad)
         return jax.vjp(lambda w: patch_conv(x, w, stride, pad), w)[1](y)[0]
 
-    return _in_slices(pull, _KERNEL_VALUES, w, x, y).sum(0)
+    values = _THIN_VALUES if x.shape[3] <= THIN else _KERNEL_VALUES
+    return _in_slices(pull, values, w, x, y).sum(0)

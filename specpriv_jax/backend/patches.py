@@ -1,15 +1,16 @@
 """Convolution as one matrix product of patches, whose gradients are matrix products too.
 
-On a CPU it beats a true convolution where the patches are cheap to gather: where the input has
-few channels, or the output few pixels.
+On a CPU it beats a true convolution where the patches are cheap to gather: where the output has
+few pixels, and for the gradient by an input of few channels.
 """
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from specpriv_jax.backend.thin import THIN
+
 Array = jax.Array
-THIN = 4  # channels
 
 
 def patch_conv(x: Array, w: Array, stride: int, pad: int) -> Array:

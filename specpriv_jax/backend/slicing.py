@@ -51,6 +51,16 @@ def sliced_mean_with(
     return total / rows, jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), extras)
 
 
+def sliced_map(function: Callable[[Batch], Middle], batch: Batch) -> Middle:
+    """`function(batch)`, where each row of the results depends on that row of `batch` alone."""
+    rows = len(jax.tree.leaves(batch)[0])
+    size = _slice_size(function, batch, rows) if compute.on_cpu() else rows
+    if size == rows:
+        return function(batch)
+    slices = jax.tree.map(lambda x: x.reshape(rows // size, size, *x.shape[1:]), batch)
+    return jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), lax.map(function, slices))
+
+
 def chained_mean(
     first: Callable[[Batch], Middle],
     loss: Callable[[Batch, Middle], tuple[Array, Extras]],

@@ -7,6 +7,7 @@ where there are enough channels for those products to outweigh the three changes
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,6 @@ from specpriv_jax.backend.slicing import dividing
 
 Array = jax.Array
 _FEWEST_CHANNELS, _FEWEST_TILES = 64, 32  # the tiles of a whole batch share the kernel's change
-_SLICE_VALUES = 2**18
 
 
 class _Basis(NamedTuple):
@@ -68,13 +68,21 @@ def suits(images: Array, kernel_shape: tuple[int, ...], stride: int, pad: int) -
 def forward(x: Array, w: Array) -> Array:
     """Convolves `x` (n, side, side, inputs) by `w` (3, 3, inputs, outputs), keeping its size."""
     basis = _along(x.shape[1])
-    return _through_points(x, w, basis.image, "pti,pio->pto", basis.output)
+    kernel = jnp.asarray(np.kron(basis.kernel, basis.kernel)) @ w.reshape(9, -1)
+    kernel = kernel.reshape(-1, *w.shape[2:])
+
+    def of_slice(part: Array) -> Array:
+        products = [row @ kernel for row in _to_points(basis.image, part)]
+        return _to_pixels(basis.output, products)
+
+    # A row's points then stay in the cache, yet are enough to repay reading the kernel's.
+    most = max(w.shape[2:]) // 2
+    return lax.map(of_slice, _sliced(x, most)).reshape(*x.shape[:3], -1)
 
 
 def input_gradient(y: Array, w: Array) -> Array:
-    """The adjoint of `forward` in its input."""
-    basis = _along(y.shape[1])
-    return _through_points(y, w, basis.output, "pto,pio->pti", basis.image)
+    """The adjoint of `forward` in its input: a convolution by the mirrored kernel."""
+    return forward(y, lax.optimization_barrier(w[::-1, ::-1].swapaxes(2, 3)))
 
 
 def kernel_gradient(x: Array, y: Array) -> Array:
@@ -82,60 +90,71 @@ def kernel_gradient(x: Array, y: Array) -> Array:
     basis, shape = _along(x.shape[1]), (3, 3, x.shape[3], y.shape[3])
 
     def add(total: Array, parts: tuple[Array, Array]) -> tuple[Array, None]:
-        inputs, outputs = _to_points(basis.image, parts[0]), _to_points(basis.output, parts[1])
-        return total + jnp.einsum("pti,pto->pio", inputs, outputs), None
+        rows = _to_points(basis.image, parts[0]), _to_points(basis.output, parts[1])
+        for inputs, outputs in zip(*rows, strict=True):
+            total += jnp.einsum("pti,pto->pio", inputs, outputs)
+        return total, None
 
+    most = 2 * max(shape[2:])  # each row of tiles rewrites the whole total, so it should be long
     zeros = jnp.zeros((len(basis.kernel) ** 2, *shape[2:]), x.dtype)
-    total, _ = lax.scan(add, zeros, (_sliced(x, shape), _sliced(y, shape)))
+    total, _ = lax.scan(add, zeros, (_sliced(x, most), _sliced(y, most)))
     to_taps = jnp.asarray(np.kron(basis.kernel, basis.kernel).T)
     return (to_taps @ total.reshape(len(total), -1)).reshape(shape)
 
 
-def _through_points(
-    images: Array, w: Array, there: np.ndarray, product: str, back: np.ndarray
-) -> Array:
-    """To points by `there`, through the kernel by the einsum `product`, and to pixels by `back`."""
-    matrix = _along(images.shape[1]).kernel
-    kernel = jnp.asarray(np.kron(matrix, matrix)) @ w.reshape(9, -1)
-    kernel = kernel.reshape(-1, *w.shape[2:])
-
-    def of_slice(part: Array) -> Array:
-        return _to_pixels(back, jnp.einsum(product, _to_points(there, part), kernel))
-
-    return lax.map(of_slice, _sliced(images, w.shape)).reshape(*images.shape[:3], -1)
+def _sliced(images: Array, most: int) -> Array:
+    """Slices of the batch, with at most `most` tiles in a row of all their images."""
+    tiles = _along(images.shape[1]).image.shape[1]
+    return images.reshape(-1, dividing(most // tiles, len(images)), *images.shape[1:])
 
 
-def _sliced(images: Array, kernel_shape: tuple[int, ...]) -> Array:
-    """Slices whose points stay in the cache, or are at least as many as the kernel's."""
-    points, tiles, _ = _along(images.shape[1]).image.shape
-    channels = max(kernel_shape[2:])
-    most = max(_SLICE_VALUES // (points**2 * channels), channels) // tiles**2
-    return images.reshape(-1, dividing(most, len(images)), *images.shape[1:])
+def _to_points(matrix: np.ndarray, images: Array) -> list[Array]:
+    """From (n, side, side, channels) to (pairs of points, tiles, channels) for each row of tiles.
 
-
-def _to_points(matrix: np.ndarray, images: Array) -> Array:
-    """From (n, side, side, channels) to (pairs of points, tiles of all images, channels)."""
+    With the pixels' axes in front, every change of basis is a product over long rows, and its
+    result needs no transposition.
+    """
     points, tiles, side = matrix.shape
-    flat = matrix.reshape(-1, side)
-    down = flat @ _laid_out(images.transpose(1, 2, 0, 3), side)
-    across = flat @ _laid_out(down.reshape(len(flat), side, -1).swapaxes(0, 1), side)
-    by_points = across.reshape(points, tiles, points, tiles, -1).transpose(2, 0, 1, 3, 4)
-    return _laid_out(by_points, points**2).reshape(points**2, -1, images.shape[3])
+    shape = (points**2, -1, images.shape[3])
+    pixels = lax.optimization_barrier(images.transpose(1, 2, 0, 3))
+    if tiles == 1:
+        return [(np.kron(matrix[:, 0], matrix[:, 0]) @ pixels.reshape(side**2, -1)).reshape(shape)]
+    rows = []
+    for down, lines in _rows_of_tiles(matrix):
+        halfway = down @ pixels[lines].reshape(down.shape[1], -1)
+        across = _times_each(matrix.reshape(-1, side), halfway.reshape(points, side, -1))
+        rows.append(across.reshape(shape))
+    return rows
 
 
-def _to_pixels(matrix: np.ndarray, values: Array) -> Array:
-    """The adjoint of `_to_points`."""
+def _to_pixels(matrix: np.ndarray, rows: list[Array]) -> Array:
+    """The adjoint of `_to_points`, for a matrix whose tiles do not overlap."""
     points, tiles, side = matrix.shape
-    flat = matrix.reshape(-1, side)
-    by_columns = values.reshape(points, points, tiles, tiles, -1).transpose(1, 2, 0, 3, 4)
-    across = flat.T @ _laid_out(by_columns, len(flat))
-    down = flat.T @ _laid_out(across.reshape(side, len(flat), -1).swapaxes(0, 1), len(flat))
-    return _laid_out(down, side).reshape(side, side, -1, values.shape[2]).transpose(2, 0, 1, 3)
+    if tiles == 1:
+        pixels = np.kron(matrix[:, 0], matrix[:, 0]).T @ rows[0].reshape(points**2, -1)
+    else:
+        bands = []
+        for (down, _), row in zip(_rows_of_tiles(matrix), rows, strict=True):
+            halfway = _times_each(
+                matrix.reshape(-1, side).T, row.reshape(points, points * tiles, -1)
+            )
+            bands.append(down.T @ halfway.reshape(points, -1))
+        pixels = jnp.concatenate(bands)
+    pixels = lax.optimization_barrier(pixels.reshape(side, side, -1, rows[0].shape[2]))
+    return pixels.transpose(2, 0, 1, 3)
 
 
-def _laid_out(x: Array, rows: int) -> Array:
-    """As a matrix in memory, so that XLA does not fold its transposition into a slow product."""
-    return lax.optimization_barrier(x.reshape(rows, -1))
+def _rows_of_tiles(matrix: np.ndarray) -> Iterator[tuple[np.ndarray, slice]]:
+    """For each row of tiles: its matrix (points, lines), and which lines of the image it reads."""
+    for part in matrix.swapaxes(0, 1):
+        used = np.flatnonzero(part.any(0))
+        lines = slice(int(used[0]), int(used[-1]) + 1)
+        yield part[:, lines], lines
+
+
+def _times_each(matrix: np.ndarray, stack: Array) -> Array:
+    # Without the broadcast, XLA transposes `stack` to make one product of it.
+    return jnp.broadcast_to(matrix, (len(stack), *matrix.shape)) @ stack
 
 
 @functools.cache

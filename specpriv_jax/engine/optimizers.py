@@ -59,8 +59,13 @@ def descend(
     """One update on `loss(params) -> (value, extras)`, its gradient averaged over devices."""
     (value, extras), gradients = jax.value_and_grad(loss, has_aux=True)(state.params)
     value, gradients = devices.mean((value, gradients), axis_name)
+    return update(optimizer, state, gradients), value, extras
+
+
+def update(optimizer: optax.GradientTransformation, state: State, gradients: Any) -> State:
+    """One update by `gradients`, which are the same on all devices."""
     updates, inner = optimizer.update(gradients, state.optimizer, state.params)
-    return State(optax.apply_updates(state.params, updates), inner), value, extras
+    return State(optax.apply_updates(state.params, updates), inner)
 
 
 def _matrix_axes(params: Any) -> Any:

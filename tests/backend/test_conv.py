@@ -19,7 +19,7 @@ def value_and_gradients(function, x, w, stride, pad):
 def small_limits(monkeypatch):
     """Makes these small arrays take every form, and be cut into slices."""
     monkeypatch.setattr(cpu_conv, "_WIDE", 6)
-    for limit in ("_FORWARD_VALUES", "_INPUT_VALUES", "_KERNEL_VALUES"):
+    for limit in ("_FORWARD_VALUES", "_INPUT_VALUES", "_KERNEL_VALUES", "_THIN_VALUES"):
         monkeypatch.setattr(cpu_conv, limit, 1)
 
 
@@ -74,9 +74,8 @@ def test_reverse_mode_keeps_the_fast_forms():
     assert traced.count("conv_on_cpu") == 3 and "conv_general_dilated" not in traced
 
 
-@pytest.mark.parametrize("side", [1, 2, 4, 7])
-def test_winograds_form_equals_native(side, monkeypatch):
-    monkeypatch.setattr(winograd, "_SLICE_VALUES", 1)
+@pytest.mark.parametrize("side", [1, 2, 4, 7, 12])
+def test_winograds_form_equals_native(side):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((128, side, side, 64), "f4")
     w = rng.standard_normal((3, 3, 64, 72), "f4") / 24

@@ -49,6 +49,21 @@ def test_slicing_changes_no_derivative_by_the_batch_or_by_what_the_loss_closes_o
     assert_trees_close(found, wanted, rtol=1e-4, atol=1e-6)
 
 
+def test_a_sliced_map_has_the_values_and_gradients_of_the_whole():
+    def by(mapping):
+        def run(kernel, images):
+            y, pull = jax.vjp(
+                lambda w, x: mapping(lambda x: convolve(x, w, 1, 0), x), kernel, images
+            )
+            return y, pull(jnp.sin(y))
+
+        return run
+
+    sliced, whole = by(slicing.sliced_map), by(lambda function, batch: function(batch))
+    assert "scan" in str(jax.make_jaxpr(sliced)(KERNEL, IMAGE))
+    assert_trees_close(*(jax.jit(f)(KERNEL, IMAGE) for f in (sliced, whole)), rtol=1e-4, atol=1e-5)
+
+
 def test_a_loss_that_joins_its_examples_sees_them_all():
     def loss(images):
         return convolve(images, KERNEL, 1, 0).sum((1, 2, 3)), len(images)

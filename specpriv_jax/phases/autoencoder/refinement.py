@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import optax
 
-from specpriv_jax.backend.slicing import sliced_mean
-from specpriv_jax.engine import optimizers
+from specpriv_jax.backend.slicing import sliced_map, sliced_mean
+from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics
 from specpriv_jax.nets.autoencoder import Params
 from specpriv_jax.nets.classifiers import Cnn
@@ -43,26 +43,30 @@ def gan_update(
         logits: Any = _discriminator(problem).apply(weights, pictures)
         return logits[:, 0]
 
-    def judging(weights: Any) -> tuple[Array, None]:
-        def errors(part: tuple[Array, Array]) -> Array:
-            real, fake = part[0], model.decode(state.params, part[1])
-            return gan.discriminator_loss(realness(weights, real), realness(weights, fake))
+    def decoded(decoder: Any) -> Array:
+        return sliced_map(
+            lambda codes: model.decode({**state.params, "decoder": decoder}, codes), z
+        )
 
-        return sliced_mean(errors, (images, z)), None
+    # Both updates see the same pictures, so the decoder runs once.
+    fakes, to_decoder = jax.vjp(decoded, state.params["decoder"])
+
+    def judging(weights: Any) -> tuple[Array, None]:
+        def errors(pair: tuple[Array, Array]) -> Array:
+            return gan.discriminator_loss(*(realness(weights, pictures) for pictures in pair))
+
+        return sliced_mean(errors, (images, fakes)), None
 
     optimizer = optimizers.build(model.config.gan, problem.steps)
     judge, judge_loss, _ = optimizers.descend(optimizer, state.discriminator, judging, axis_name)
 
-    def fooling(decoder: Any) -> tuple[Array, None]:
-        def errors(codes: Array) -> Array:
-            fake = model.decode({**state.params, "decoder": decoder}, codes)
-            return gan.generator_loss(realness(judge.params, fake))
+    def fooling(pictures: Array) -> Array:
+        return sliced_mean(lambda part: gan.generator_loss(realness(judge.params, part)), pictures)
 
-        return sliced_mean(errors, z), None
-
+    decoder_loss, by_fakes = jax.value_and_grad(fooling)(fakes)
+    decoder_loss, (gradients,) = devices.mean((decoder_loss, to_decoder(by_fakes)), axis_name)
     decoder = optimizers.State(state.params["decoder"], state.adversarial)
-    optimizer = _decoder_optimizer(problem)
-    decoder, decoder_loss, _ = optimizers.descend(optimizer, decoder, fooling, axis_name)
+    decoder = optimizers.update(_decoder_optimizer(problem), decoder, gradients)
     params = {**state.params, "decoder": decoder.params}
     state = state._replace(params=params, discriminator=judge, adversarial=decoder.optimizer)
     return state, {"discriminator": judge_loss, "generator": decoder_loss}
