@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from specpriv_jax.training.planning import resolve
 
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.data import cache, splits
@@ -29,6 +28,7 @@ from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder
+from specpriv_jax.pipeline.resolving import resolve
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
