@@ -106,7 +106,7 @@ def case(name):
         config = TaskModelConfig(architecture=name, widths=(4, 4), **augmented)
         batch = {"images": IMAGES, "labels": np.arange(16) % 3}
         return task_model, task_model.Problem(Classifier(config, 3), (28, 28, 1), 10), batch
-    if name in ("indicator", "batch_norm"):
+    if name in ("indicator", "batch_norm", "batch_sum"):
         problem, columns = planted(**SGD, distance="squared" if name == "indicator" else name)
         return indicator, problem, jax.tree.map(lambda column: column[:16], columns)
     if name in ("linen", "nnx"):

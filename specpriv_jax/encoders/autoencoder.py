@@ -63,7 +63,8 @@ class Trained:
                 "autoencoder.start=principal needs autoencoder.encoder=hybrid and "
                 "autoencoder.decoder=spectrum; otherwise set autoencoder.start=random."
             )
-        check_layers("autoencoder.hidden", settings.hidden)
+        if settings.hidden or settings.decoder == "spectrum":
+            check_layers("autoencoder.hidden", settings.hidden)
         check_layers("autoencoder.widths", settings.widths)
         check_layers("autoencoder.gan.widths", settings.gan.widths)
 

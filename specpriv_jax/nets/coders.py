@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from specpriv_jax.nets.conv import Upsample
-from specpriv_jax.nets.layers import Dense, Mlp, Pyramid
+from specpriv_jax.nets.layers import Dense, Mlp, Pyramid, rectify
 from specpriv_jax.settings.training import AutoencoderConfig
 
 Array = jax.Array
@@ -23,7 +23,9 @@ class Encoder(nn.Module):
         """The front end's image and vector to means and log variances (n, latent)."""
         config = self.config
         side = 4 if config.encoder == "conv" else 3
-        features = vector if config.encoder == "dense" else Pyramid(config.widths, side)(image)
+        features = vector
+        if config.encoder != "dense":
+            features = Pyramid(config.widths, side, config.negative_slope)(image)
         outputs = Mlp(config.hidden, 2 * config.latent)(features)
         mean, log_variance = jnp.split(outputs, 2, axis=1)
         if config.encoder == "hybrid":
@@ -52,6 +54,6 @@ class Decoder(nn.Module):
         side = -(-self.size // 2 ** len(config.widths))
         x = Mlp(hidden, side**2 * config.widths[-1])(z).reshape(len(z), side, side, -1)
         for width in (*config.widths[-2::-1], self.channels):
-            x = Upsample(width)(nn.relu(x))
+            x = Upsample(width)(rectify(x, config.negative_slope))
         margin = (x.shape[1] - self.size) // 2
         return x[:, margin : margin + self.size, margin : margin + self.size]

@@ -15,6 +15,11 @@ Dense = functools.partial(
 )
 
 
+def rectify(x: Array, negative_slope: float) -> Array:
+    """A leaky ReLU, or at a slope of 0 the plain one, which costs less."""
+    return nn.leaky_relu(x, negative_slope) if negative_slope else nn.relu(x)
+
+
 class Mlp(nn.Module):
     """Dense layers from anything of shape (n, ...) to (n, outputs)."""
 
@@ -34,10 +39,12 @@ class Pyramid(nn.Module):
 
     widths: Sequence[int]
     side: int = 3
+    negative_slope: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for index, width in enumerate(self.widths):
             side = self.side if index else 4
-            x = nn.relu(Conv(width, side if x.shape[1] > 1 else 1, stride=2)(x))
+            x = Conv(width, side if x.shape[1] > 1 else 1, stride=2)(x)
+            x = rectify(x, self.negative_slope)
         return x.reshape(len(x), -1)

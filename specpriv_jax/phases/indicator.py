@@ -69,8 +69,10 @@ def step(
     def loss(beta: Array) -> tuple[Array, Array]:
         xi = variance_bias(beta, config.delta)
         distance = sliced_mean(lambda part: errors(xi, *part), draws)
+        if config.distance in ("batch_sum", "batch_norm"):
+            distance = _summed(distance, len(batch["mean"]), axis_name)
         if config.distance == "batch_norm":
-            distance = _over_the_batch(distance, len(batch["mean"]), axis_name)
+            distance = jnp.sqrt(distance + 1e-20)
         return indicator_loss(distance / problem.unit, beta, config.lam, config.delta), distance
 
     optimizer = optimizers.build(config, problem.steps)
@@ -79,14 +81,14 @@ def step(
     return state, {"loss": value, "distance": distance, "beta": state.params}
 
 
-def _over_the_batch(mean_square: Array, rows: int, axis_name: str | None) -> Array:
-    """The norm of all devices' differences together, from the mean square of this one's `rows`.
+def _summed(mean_square: Array, rows: int, axis_name: str | None) -> Array:
+    """The sum of squares over all devices, from the mean square of this one's `rows`.
 
     The other devices' share is held constant, since the gradients are averaged afterwards.
     """
     others = jax.lax.stop_gradient(devices.mean(mean_square, axis_name) - mean_square)
     count = rows * (jax.lax.axis_size(axis_name) if axis_name else 1)
-    return jnp.sqrt(count * (mean_square + others) + 1e-20)
+    return count * (mean_square + others)
 
 
 def outputs(problem: Problem, z: Array) -> Array:
@@ -98,7 +100,7 @@ def outputs(problem: Problem, z: Array) -> Array:
 def distances(problem: Problem, codes: tuple[Array, Array]) -> Array:
     """L2(TM(Dec(z)), TM(Dec(z~))) of shape (n,), for z and z~ of shape (n, latent)."""
     clean, noisy = (outputs(problem, z) for z in codes)
-    return output_distance(clean, noisy, problem.config.distance == "squared")
+    return output_distance(clean, noisy, problem.config.squares)
 
 
 def squared_gradients(problem: Problem, inputs: tuple[Array, Array]) -> Array:

@@ -43,7 +43,7 @@ def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
     z = mean + np.exp(log_variance / 2) * noise
     signs = generator.choice(np.array([-1, 1], np.float32), (len(mean), len(task.classes)))
     sensitivity = map_rows(indicator.squared_gradients, problem, (z, signs), rows).mean(0)
-    lam, beta = calibrate(sensitivity, config.delta, config.distance == "squared")
+    lam, beta = calibrate(sensitivity, config.delta, config.squares)
     # Outputs saturate, so gradients overstate what full noise on the marked dimensions costs.
     # Lambda's reward for that noise must stay well below its real cost.
     marked = beta < 1
@@ -53,6 +53,8 @@ def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
         lam = min(lam, cost / (3 * config.delta * int(marked.sum())))
     if config.distance == "batch_norm":
         lam *= config.batch_size**0.5
+    if config.distance == "batch_sum":
+        lam *= config.batch_size
     problem = problem.replace(
         unit=np.float32(lam / config.lam if config.calibrate else 1),
         start=beta if config.start == "sensitivity" else None,

@@ -57,6 +57,7 @@ class AutoencoderConfig(AugmentedConfig):
     decoder: Literal["dense", "conv", "spectrum"] = "dense"
     hidden: tuple[Width, ...] = (128, 128)
     widths: tuple[Width, ...] = (32, 32, 64, 64)
+    negative_slope: Fraction = 0.0
     start: Literal["random", "principal"] = "random"
     rotation: Weight = 0.0
     latent: Annotated[int, Range(1, 1024)] = 10
@@ -80,10 +81,15 @@ class IndicatorConfig(TrainingConfig):
     calibrate: bool = True
     delta: Positive = 1.0
     outputs: Literal["logits", "probabilities"] = "logits"
-    distance: Literal["squared", "norm", "batch_norm"] = "squared"
+    distance: Literal["squared", "norm", "batch_norm", "batch_sum"] = "squared"
     shared_noise: bool = True
     start: Literal["sensitivity", "random"] = "sensitivity"
     pool: Annotated[int, Range(64)] | None = None
+
+    @property
+    def squares(self) -> bool:
+        """Whether the distance grows with the square of a change in the outputs."""
+        return self.distance in ("squared", "batch_sum")
 
 
 @dataclass(frozen=True)

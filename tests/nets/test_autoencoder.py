@@ -64,6 +64,24 @@ def test_any_size_stays_finite_even_on_blank_data(size, channels, choices):
     assert 0 <= output.min() <= output.max() <= 1
 
 
+@pytest.mark.parametrize("slope", [0, 0.5, 1])
+def test_without_dense_layers_a_negative_slope_of_1_leaves_both_networks_linear(slope):
+    layers = {"encoder": "conv", "decoder": "conv", "hidden": (), "widths": (4, 4)}
+    model = Autoencoder(
+        AutoencoderConfig(negative_slope=slope, reconstruction="pixel", **layers), 29, 3
+    )
+    images = waves(0)
+    params = jax.jit(model.init)(jax.random.key(0), spectrum.fit(images))
+
+    def is_linear(function, a, b):
+        first, middle, last = jax.jit(function)(np.stack([a, (a + b) / 2, b]))
+        return np.allclose(middle, (first + last) / 2, atol=1e-4)
+
+    codes = np.random.default_rng(0).standard_normal((2, model.latent), "f4")
+    assert is_linear(lambda x: model.encode(params, x)[0], *images[:2]) == (slope == 1)
+    assert is_linear(lambda z: model.render(params, z), *codes) == (slope == 1)
+
+
 @pytest.mark.parametrize("front_end", ["spectrum", "pixels"])
 def test_the_principal_start_already_reconstructs(front_end):
     mixing = np.random.default_rng(0).normal(0, 0.5, (300, 3)).astype("f4")

@@ -30,6 +30,7 @@ def assert_exports(function, inputs):
     [
         {"encoder": "hybrid", "decoder": "spectrum", "reconstruction": "spectral"},
         {"encoder": "conv", "decoder": "conv", "front_end": "pixels"},
+        {"encoder": "conv", "decoder": "conv", "negative_slope": 0.5},
     ],
 )
 def test_the_built_in_networks_export(choices):

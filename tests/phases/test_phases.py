@@ -19,13 +19,15 @@ def test_the_indicator_finds_planted_dimensions(choices):
     assert np.flatnonzero(abs(beta) < 1).tolist() == [2, 5, 7]
 
 
-def test_a_norm_of_the_batch_grows_with_the_root_of_its_size():
+def test_distances_over_the_batch_grow_with_its_size():
     def distance(name):
         problem, columns = planted(distance=name)
         batch = jax.tree.map(lambda column: column[:64], columns)
         return indicator.step(problem, indicator.init(problem, KEY), batch, KEY)[1]["distance"]
 
-    assert distance("batch_norm") == pytest.approx(np.sqrt(64 * distance("squared")), rel=1e-5)
+    mean = distance("squared")
+    assert distance("batch_sum") == pytest.approx(64 * mean, rel=1e-5)
+    assert distance("batch_norm") == pytest.approx(np.sqrt(64 * mean), rel=1e-5)
 
 
 def test_fixed_first_samples_find_them_too():

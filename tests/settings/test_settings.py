@@ -42,6 +42,10 @@ def test_flags_survive_parsing_and_storage(rate, hidden, psi):
         ("autoencoder.objective=tcvae", "Did you mean 'beta_tcvae'"),
         ("autoencoder=3", "is a section"),
         ("autoencoder.band=30", "at most half of data.size"),
+        (
+            "autoencoder.hidden=[] autoencoder.decoder=spectrum autoencoder.reconstruction=pixel",
+            "hidden must list 1 to 6 layers",
+        ),
         ("seed", "KEY=VALUE"),
         ("default_release=best", "Known: indicator, tuned"),
         ("releases.raw.count=1", "cannot name a release"),
