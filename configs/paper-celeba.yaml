@@ -1,14 +1,18 @@
 # specpriv train paper-celeba --out runs/paper-celeba --data DIR --task Male
 # The paper's settings, for an accelerator. The full schedule is unmeasured here.
 # "ours" marks what the paper does not give.
-data: {source: celeba, size: 64, channels: 3}
+data: {source: celeba, size: 64, channels: 3, crop: 0.7191, crop_center_y: 0.53}  # the crop is ours
 autoencoder:
   encoder: conv  # ours
   decoder: conv  # ours
-  hidden: [256]  # ours
+  hidden: []  # ours
+  widths: [16, 32, 32]  # ours
+  negative_slope: 0.5  # ours: at the printed rate, plain ReLUs learn very slowly
   band: 32  # ours
   whitening: 0.5  # ours
-  reconstruction: pixel  # ours
+  reconstruction: spectral  # ours
+  spectral_exponent: 0.5  # ours
+  flip: true  # ours
   beta: 6  # ours
   latent: 128
   objective: beta_tcvae
@@ -29,12 +33,13 @@ task_model:
   architecture: resnet18
   epochs: 4  # ours, with Adam at 1e-3
   shift: 3  # ours
+  jitter: 0.2  # ours
   flip: true  # ours
 indicator:
   lam: 2
   delta: 1
   calibrate: false
-  distance: batch_norm  # our reading of equation 8
+  distance: batch_sum  # our reading of equation 8
   start: random
   optimizer: sgd
   momentum: 0.9
@@ -44,9 +49,10 @@ indicator:
   batch_size: 256
   epochs: 20
   max_steps: null
+  pool: 32768  # ours: this many clean samples are made once, which saves a third of the time
 tuning: {max_steps: 1000}  # ours
 releases:
-  indicator: {kind: indicator, ranking: weighted, max_dims: 32, tolerance: 0.01}  # ours
+  indicator: {kind: indicator, ranking: weighted, max_dims: 64, tolerance: 0.01}  # ours
   psi_05: {kind: indicator, psi: 0.5, carrier: sample}
   psi_03: {kind: indicator, psi: 0.3, carrier: sample}
   psi_07: {kind: indicator, psi: 0.7, carrier: sample}

@@ -11,8 +11,9 @@ autoencoder:
   band: 16  # ours
   whitening: 0.5  # ours
   beta: 80  # ours
-  kl_start: 160  # ours
+  kl_start: 64  # ours
   kl_end: 64  # ours
+  rotation: 100  # ours
   latent: 10
   objective: beta_tcvae
   optimizer: rmsprop
@@ -20,8 +21,8 @@ autoencoder:
   learning_rate: 3e-4
   decay: constant
   batch_size: 128
-  epochs: 30  # ours
-  max_steps: 3000  # ours
+  epochs: 60  # ours
+  max_steps: 5000  # ours
   gan:
     optimizer: sgd
     momentum: 0.9
@@ -29,6 +30,7 @@ autoencoder:
     learning_rate: 3e-4
     decay: constant
     weight: 0.1  # ours
+    widths: [8, 16, 32]  # ours
 task_model:
   architecture: resnet18
   epochs: 3  # ours, with Adam at 1e-3
@@ -37,7 +39,7 @@ indicator:
   lam: 2
   delta: 1
   calibrate: false
-  distance: batch_norm  # our reading of equation 8
+  distance: batch_sum  # our reading of equation 8
   start: random
   optimizer: sgd
   momentum: 0.9
@@ -46,10 +48,11 @@ indicator:
   decay: constant
   batch_size: 256
   epochs: 20
-  max_steps: 250  # ours
+  max_steps: 150  # ours
+  pool: 8192  # ours
 tuning: {max_steps: 1000}  # ours
 releases:
-  indicator: {kind: indicator, tolerance: 0.05, max_dims: 4}  # ours
+  indicator: {kind: indicator, ranking: weighted, tolerance: 0.03, max_dims: 4}  # ours
   psi_05: {kind: indicator, psi: 0.5, carrier: sample}
   tuned: {kind: tuned}  # ours
 audit: {pan_epochs: 15, pan_width: 32, cnn_steps: 10000}
