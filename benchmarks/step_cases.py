@@ -40,7 +40,8 @@ FULL = dataclasses.replace(
     front_end="spectrum",
     band=32,
     objective="beta_tcvae",
-    gan=GanConfig(weight=1, decay="constant"),
+    # The paper's SGD. Adam's first step follows a gradient's sign, which rounding can flip.
+    gan=GanConfig(weight=1, optimizer="sgd", decay="constant"),
 )
 TASK_MODEL = TaskModelConfig(widths=(24, 48, 64, 96))  # the celeba preset's
 RESNET = TaskModelConfig(architecture="resnet18", optimizer="sgd", decay="constant")
