@@ -1,104 +1,79 @@
-"""Compares autoencoders for faces at equal training time, on validation data.
+"""Trains a run's autoencoder again without its GAN, and then without its front end too.
 
-    python benchmarks/ablation.py RUNS/celeba RUNS/ablation [--seconds 60]
+    python benchmarks/ablation.py RUN TASK SCRATCH
 
-The first run supplies the data, the task models and every setting that a variant leaves alone.
+All three have the same schedule, batches and seed. The figures, on validation data, go to
+ablation.json in the task's folder. SCRATCH holds the checkpoints, so a second call resumes.
 """
 
 import argparse
 import dataclasses
 import json
-import timeit
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import specpriv_jax
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.loop import Loop, initialise
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.run import task_of
-from specpriv_jax.settings.parse import merge, parse, to_plain
-from specpriv_jax.settings.training import AutoencoderConfig
+from specpriv_jax.settings.training import GanConfig
 
-TASK = "Male"
 VARIANTS: dict[str, dict[str, Any]] = {
-    "spectrum input, spectral loss": {},
-    "pixel input, spectral loss": {"front_end": "pixels"},
-    "spectrum input, pixel loss": {"reconstruction": "pixel"},
-    "spectrum input, spectral loss, GAN": {"gan": {"weight": 0.1}},
-    "the same, with feature loss 1e5": {"gan": {"weight": 0.1, "features": 1e5}},
-    "the same, with feature loss 1e6": {"gan": {"weight": 0.1, "features": 1e6}},
+    "spectrum": {"gan": GanConfig()},
+    "pixels": {"gan": GanConfig(), "front_end": "pixels"},
 }
-_TIMED_STEPS = 10
 
 
-def short_run(base: Task, changes: dict[str, Any]) -> Callable[[], Any]:
-    config = parse(AutoencoderConfig, merge(to_plain(base.config.autoencoder), changes))
-    model = dataclasses.replace(base.stack.autoencoder, config=config)
-    rows, statistics = base.corpus.splits.train, base.stack.autoencoder_params["front_end"]
-    problem = autoencoder.Problem(model, statistics, len(rows), _TIMED_STEPS)
-    feed = Feed({"images": base.dataset.images}, rows, config.batch_size, 0)
-    state = initialise(autoencoder.init, problem, 0)
-    return lambda: Loop().run(autoencoder.step, problem, state, feed, _TIMED_STEPS)
+def retrained(task: Task, changes: dict[str, Any], loop: Loop) -> Stack:
+    """The task's networks, with an autoencoder trained under these changed settings."""
+    config = dataclasses.replace(task.config.autoencoder, **changes)
+    model, rows = (
+        dataclasses.replace(task.stack.autoencoder, config=config),
+        task.corpus.splits.train,
+    )
+    statistics = task.stack.autoencoder_params["front_end"]
+    problem = autoencoder.Problem(model, statistics, len(rows), config.steps(len(rows)))
+    feed = Feed({"images": task.dataset.images}, rows, config.batch_size, task.seed("autoencoder"))
+    params = run_phase(autoencoder, problem, feed, loop)
+    return task.stack.replace(autoencoder=model, autoencoder_params=params)
 
 
-def steps_within(base: Task, seconds: float) -> list[int]:
-    """For each variant. They take turns, and the first round, which compiles, is the slowest."""
-    runs = [short_run(base, changes) for changes in VARIANTS.values()]
-    times = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(3)], axis=0)
-    return [round(seconds * _TIMED_STEPS / taken) for taken in times.tolist()]
-
-
-def measure(source: Path, out: Path, changes: dict[str, Any], steps: int) -> dict[str, Any]:
-    base = task_of(source, TASK)
-    overrides = {
-        "autoencoder": {**changes, "max_steps": steps, "epochs": 1000},
-        "releases": dict.fromkeys(base.config.releases)
-        | {"indicator": {"count": 16, "carrier": "fitted"}},
-        "default_release": "indicator",
-    }
-    specpriv_jax.train({}, out, task=TASK, from_run=source, overrides=overrides)
-    variant = task_of(out, TASK)
-    results, whole = variant.release().results, {}
-    codes = variant.codes(variant.validation_rows)
-    for task in base.run.tasks():
-        other = task_of(out, task)
-        whole[task] = other.score(other.answers(codes))
-    originals = base.dataset.images[variant.validation_rows[:512]] / 255
-    error = np.mean((variant.stack.decode(codes[:512]) - originals) ** 2)  # type: ignore[arg-type]
+def measure(task: Task, stack: Stack) -> dict[str, float]:
+    """How well whole codes give back the pictures, their edges, and the task's answer."""
+    images = task.dataset.images[task.validation_rows]
+    codes = map_rows(Stack.encode, stack, images)[0]
+    decoded, originals = map_rows(Stack.decode, stack, codes), images / np.float32(255)
     return {
-        "steps": steps,
-        "psnr": float(-10 * np.log10(error)),
-        "all_dimensions": whole,
-        "sixteen_dimensions": {TASK: results["validation_balanced_accuracy"]},
+        "psnr": float(-10 * np.log10(np.mean((decoded - originals) ** 2))),
+        "sharpness": _edge_energy(decoded) / _edge_energy(originals),
+        "balanced_accuracy": task.score(map_rows(Stack.serve, stack, codes).argmax(1)),
     }
+
+
+def _edge_energy(images: np.ndarray) -> float:
+    return sum(float(np.mean(np.diff(images, axis=axis) ** 2)) for axis in (1, 2))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seconds", type=float, default=60)
-    arguments = parser.parse_args()
+    parser.add_argument("run")
+    parser.add_argument("task")
+    parser.add_argument("scratch", type=Path)
+    options = parser.parse_args()
     devices.configure_process()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    timed = arguments.out / "steps.json"  # kept, so that a resumed variant has the same schedule
-    if not timed.exists():
-        base = task_of(arguments.source, TASK)
-        timed.write_text(json.dumps(steps_within(base, arguments.seconds)))
-    variants = {}
-    for index, (name, steps) in enumerate(
-        zip(VARIANTS, json.loads(timed.read_text()), strict=True)
-    ):
-        out = arguments.out / f"variant-{index}"
-        variants[name] = measure(arguments.source, out, VARIANTS[name], steps)
-    report = {"seconds": arguments.seconds, "variants": variants}
-    (arguments.out / "ablation.json").write_text(json.dumps(report, indent=1))
+    task = task_of(options.run, options.task)
+    found = {"spectrum and GAN": measure(task, task.stack)}
+    for name, changes in VARIANTS.items():
+        (options.scratch / name).mkdir(parents=True, exist_ok=True)
+        found[name] = measure(task, retrained(task, changes, Loop(name, options.scratch / name)))
+        print(json.dumps(found), flush=True)
+        (task.folder.path / "ablation.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,12 @@ from stored_reports import Rows, load, names
 
 PAPER = json.loads((Path(__file__).parent / "paper_figures.json").read_text())
 PRIVATE = ("Wearing_Hat", "Bald")
-LAPTOP = "b270968"  # the folder of the laptop presets' full audits, named after their release
+FACES = {"Male": "paper-celeba.Male", "Eyeglasses": "paper-glasses.Eyeglasses"}
+PRESETS = {
+    "dSprites": "paper-dsprites.x_position",
+    "MNIST": "paper-mnist.digit",
+    "CelebA": FACES["Male"],
+}
 
 
 def reference(name: str) -> str:
@@ -22,12 +27,27 @@ def beside(ours: str, theirs: list[Any] | None, index: int) -> str:
     return f"{ours} [{theirs[index]}]" if theirs else ours
 
 
+def presets() -> Rows:
+    uploads = ("raw", "reconstruction", "indicator", "psi_05", "tuned")
+    yield "Data and task", "raw", "Whole code", "indicator (default)", "psi_05", "tuned", "Minutes"
+    for data, name in PRESETS.items():
+        report, cells = load(name), []
+        for method in (report["methods"][upload] for upload in uploads):
+            kept = f" ({len(method['kept_dims'])})" if "kept_dims" in method else ""
+            cells.append(f"{method['accuracy']:.3f}{kept}")
+        yield (
+            f"{data}, {report['task']}",
+            *cells,
+            round(sum(report["training_seconds"].values()) / 60),
+        )
+
+
 def table_1(task: str) -> Rows:
     yield (
         *("Method", "Accuracy %", "Balanced", "Hat Dis-Shift %", "Hat Con-Diff"),
         *("Bald Dis-Shift %", "Bald Con-Diff", "L2 x 1e4", "Hat AUC", "Bald AUC"),
     )
-    methods = load(f"{LAPTOP}/celeba.{task}")["methods"]
+    methods = load(FACES[task])["methods"]
     floor = methods["label_only"]["leakage"]
     for name in sorted(n for n in methods if n.startswith(("gaussian", "laplace", "pan", "psi"))):
         method, paper = methods[name], PAPER["table_1"][task].get(name)
@@ -50,7 +70,7 @@ def table_2() -> Rows:
         "Dis-Shift %, retrained",
         "Retrained AUC",
     )
-    methods = load(f"{LAPTOP}/celeba.Male")["methods"]
+    methods = load(FACES["Male"])["methods"]
     for name, paper in PAPER["table_2"].items():
         leak = methods[name]["leakage"]["Wearing_Hat"]
         shifts = (found[reference(name)]["dis_shift"] for found in (leak, leak["retrained_cnn"]))
@@ -61,8 +81,10 @@ def table_2() -> Rows:
 def table_3() -> Rows:
     yield "Task", "Release", "Task %", "Hat %", "Bald %"
     for task, releases in PAPER["table_3"].items():
-        methods = load(f"{LAPTOP}/celeba.{task}")["methods"]
+        methods = load(FACES[task])["methods"]
         for name, paper in releases.items():
+            if not methods[name]["kept_dims"]:
+                continue
             scores = (f"{100 * methods[name]['svm'][label]:.1f}" for label in (task, *PRIVATE))
             yield task, name, *(beside(score, paper, index) for index, score in enumerate(scores))
 
@@ -72,8 +94,8 @@ def objectives() -> Rows:
         *("Data", "VAE", "In use", "Marked at psi 0.5", "Agreement", "At psi 1", "Agreement"),
         *("Release keeps", "Balanced accuracy", "MIG"),
     )
-    for name in names(f"{LAPTOP}/dsprites*") + names(f"{LAPTOP}/mnist*"):
-        report, data = load(name), re.split(r"[-./]", name)[1]
+    for name in names("dsprites*") + names("mnist*"):
+        report, data = load(name), re.split(r"[-.]", name)[0]
         found, release = report["indicator"], report["methods"]["indicator"]
         agreement, marked = found["stability"]["jaccard_by_psi"], found["kept_by_psi"]
         yield (
@@ -84,28 +106,30 @@ def objectives() -> Rows:
         )
 
 
-def lambdas() -> Rows:
-    yield "Data and task", "Dimensions", "Printed lambda marks", "Calibrated lambda marks"
-    for name in names(f"{LAPTOP}/printed-*"):
-        calibrated = load(name.replace("printed-", ""))["indicator"]
-        counts = (
-            " / ".join(str((np.abs(found["beta"]) < psi).sum()) for psi in (0.3, 0.5, 0.7, 1))
-            for found in (load(name), calibrated)
+def readings() -> Rows:
+    found = {data: load(f"{name}.readings") for data, name in PRESETS.items()}
+    in_use = (f"{data}, {each['active_dims']} in use" for data, each in found.items())
+    yield "Reading", *in_use
+    for name in found["MNIST"]["readings"]:
+        results = (each["readings"][name] for each in found.values())
+        yield (
+            name,
+            *(f"{sum(np.less(r['beta'], 0.5))}: {r['balanced_accuracy']:.3f}" for r in results),
         )
-        yield name.partition("-")[2].replace(".", ", "), len(calibrated["beta"]), *counts
 
 
 def ablation() -> Rows:
-    variants = load(f"{LAPTOP}/ablation")["variants"]
-    tasks = list(next(iter(variants.values()))["all_dimensions"])
-    yield "Variant", "Steps", "PSNR (dB)", *(f"{task}, all 96" for task in tasks), "Male, 16 kept"
-    for name, found in variants.items():
-        scores = (*found["all_dimensions"].values(), found["sixteen_dimensions"]["Male"])
-        yield name, found["steps"], f"{found['psnr']:.1f}", *scores
+    yield "Data", "Autoencoder", "PSNR (dB)", "Sharpness", "Balanced accuracy"
+    for data, name in PRESETS.items():
+        for stored in names(f"{name}.ablation"):
+            for variant, found in load(stored).items():
+                scores = found["sharpness"], found["balanced_accuracy"]
+                yield data, variant, f"{found['psnr']:.2f}", *scores
 
 
 TABLES = {
     "table_1_eyeglasses": lambda: table_1("Eyeglasses"),
     "table_1_male": lambda: table_1("Male"),
-    **{table.__name__: table for table in (table_2, table_3, objectives, lambdas, ablation)},
+    **{table.__name__: table for table in (presets, table_2, table_3)},
+    **{table.__name__: table for table in (objectives, readings, ablation)},
 }

@@ -2,14 +2,16 @@
 
     python benchmarks/readings.py RUN TASK
 
-Each starts at random and is trained with Adam until it settles, at the paper's batch of 256. The
-figures, on validation data, go to readings.json in the task's folder.
+Each reading is trained with Adam on small batches, weighted as if they held the paper's 256 images.
+The figures, on validation data, go to readings.json in the task's folder, after those of the run's
+own Indicator.
 """
 
 import argparse
 import dataclasses
-import itertools
+import functools
 import json
+from typing import Any
 
 import numpy as np
 
@@ -22,26 +24,35 @@ from specpriv_jax.releases.indicator import build
 from specpriv_jax.run import task_of
 from specpriv_jax.settings.training import IndicatorConfig
 
-PRINTED = IndicatorConfig(learning_rate=0.1, batch_size=256, calibrate=False, start="random")
-PSI = (0.3, 0.5, 0.7, 1.0)
-STEPS = 100
+PAPERS_BATCH, BATCH, STEPS, PSI = 256, 64, 60, 0.5
+QUICK = IndicatorConfig(learning_rate=0.15, batch_size=BATCH, calibrate=False, pool=1024)
 
 
-def measure(task: Task, config: IndicatorConfig) -> dict[str, object]:
-    """What each psi marks, and its balanced accuracy on an arbitrary sample as carrier."""
-    problem = indicator.Problem(config, task.serving_stack, STEPS)
-    beta = marking.fit(task, problem, task.corpus.splits.train, task.seed("indicator"), Loop())
-    marked, scores = [selection.by_psi(beta, psi) for psi in PSI], []
-    for kept in marked:
-        policy = build(kept, task.codes(task.train_rows), None)
-        policy = policy.replace(carrier=carriers.make(task, policy, "sample"))
-        scores.append(task.score(task.answers(policy.received(task.codes(task.validation_rows)))))
-    return {
-        "outputs": config.outputs,
-        "distance": config.distance,
-        "beta": np.abs(beta).tolist(),
-        "marked": [len(kept) for kept in marked],
-        "balanced_accuracy": scores,
+def readings(task: Task) -> dict[str, indicator.Problem]:
+    """A problem for each reading. Dividing by `unit` turns one reduction into another."""
+
+    def problem(unit: float, start: Any = None, **choices: Any) -> indicator.Problem:
+        config = dataclasses.replace(QUICK, **choices)
+        return indicator.Problem(config, task.serving_stack, STEPS, np.float32(unit), start)  # type: ignore[arg-type]
+
+    share = BATCH / PAPERS_BATCH
+    reductions = {
+        "mean squared error": ("squared", len(task.classes)),
+        "mean of the images' norms": ("norm", 1),
+        "mean of their squares": ("squared", 1),
+        "norm of the batch": ("batch_norm", share**0.5),
+        "sum of squares": ("batch_sum", share),
+    }
+    found = {
+        f"{outputs}, {name}": problem(unit, outputs=outputs, distance=distance)
+        for outputs in ("logits", "probabilities")
+        for name, (distance, unit) in reductions.items()
+    }
+    normal = np.random.default_rng(0).standard_normal(task.stack.latent, np.float32)
+    preset = functools.partial(problem, share, distance="batch_sum")
+    return found | {
+        "logits, sum of squares, normal start": preset(normal),
+        "logits, sum of squares, two noise draws": preset(shared_noise=False),
     }
 
 
@@ -51,12 +62,26 @@ def main() -> None:
     parser.add_argument("task")
     options = parser.parse_args()
     devices.configure_process()
-    task, found = task_of(options.run, options.task), []
-    for outputs, distance in itertools.product(("logits", "probabilities"), ("norm", "batch_norm")):
-        choices: dict = {"outputs": outputs, "distance": distance}
-        found.append(measure(task, dataclasses.replace(PRINTED, **choices)))
-        print(json.dumps({k: v for k, v in found[-1].items() if k != "beta"}), flush=True)
-    (task.folder.path / "readings.json").write_text(json.dumps(found))
+    task = task_of(options.run, options.task)
+
+    @functools.cache
+    def score(kept: tuple[int, ...]) -> float:
+        policy = build(kept, task.codes(task.train_rows), None)
+        policy = policy.replace(carrier=carriers.make(task, policy, "sample"))
+        return task.score(task.answers(policy.received(task.codes(task.validation_rows))))
+
+    def figures(name: str, beta: np.ndarray) -> dict[str, Any]:
+        kept = tuple(sorted(selection.by_psi(beta, PSI)))
+        print(f"{name}: {len(kept)} marked, balanced accuracy {score(kept):.3f}", flush=True)
+        return {"beta": np.abs(beta).tolist(), "balanced_accuracy": score(kept)}
+
+    found = {"preset": figures("preset", marking.beta_of(task))}
+    for name, problem in readings(task).items():
+        beta = marking.fit(task, problem, task.corpus.splits.train, task.seed(name), Loop())
+        found[name] = figures(name, beta)
+    active = selection.active(np.array(task.folder.indicator.results["kl"]))
+    report = {"active_dims": active, "readings": found}
+    (task.folder.path / "readings.json").write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

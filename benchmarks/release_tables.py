@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import numpy as np
-from paper_tables import LAPTOP
 from stored_reports import Rows, load, names
 
 from specpriv_jax.auditing.report.findings import leaking, mean_excess, measured, worst
@@ -135,11 +134,11 @@ def longhair() -> Rows:
 
 def sprites() -> Rows:
     yield "Data", "Seed", "raw", "tuned", "indicator", "Kept", "y AUC: indicator", "reconstruction"
-    for name in names("sprites-*") + names(f"{LAPTOP}/dsprites.x_position"):
+    for name in names("sprites-*") + names("dsprites.x_position"):
         report = load(name)
         methods = report["methods"]
         yield (
-            re.split(r"[-.]", name.removeprefix(f"{LAPTOP}/"))[0],
+            re.split(r"[-.]", name)[0],
             report["seed"],
             *(methods[m]["balanced_accuracy"] for m in ("raw", "tuned", "indicator")),
             len(methods["indicator"]["kept_dims"]),
@@ -149,7 +148,7 @@ def sprites() -> Rows:
 
 def mnist() -> Rows:
     yield "Upload", "Bytes", "Accuracy"
-    for name, method in uploads(load(f"{LAPTOP}/mnist.digit")).items():
+    for name, method in uploads(load("mnist.digit")).items():
         yield labelled(name, method), method["upload_bytes"], method["accuracy"]
 
 

@@ -90,11 +90,31 @@ paper() {
   done
 }
 
-readings() {
-  for name in ${1:-mnist dsprites celeba}; do python "$here/readings.py" "$runs/$name" "${task_of[$name]}"; done
+# The paper's three tables, with baselines and attackers that a CPU can train.
+tables() {
+  small=(--set audit.pan_epochs=1 --set audit.pan_width=8 --set audit.cnn_steps=1000 --set audit.cloak_steps=10)
+  for task in ${1:-Male Eyeglasses}; do
+    out=$runs/paper-celeba extra=(--data "${source[celeba]}")
+    if [[ $task == Eyeglasses ]]; then # a fifth of the Indicator's epochs, at five times the rate
+      out=$runs/paper-glasses extra=(--from "$runs/paper-celeba" "${untuned[@]}")
+      extra+=(--set indicator.epochs=4 --set indicator.learning_rate=5e-4)
+    fi
+    specpriv train paper-celeba --task "$task" --out "$out" "${small[@]}" "${extra[@]}"
+    specpriv evaluate "$out" --task "$task" --full --no-figures
+  done
 }
 
-# Section 4.1. The presets' own runs are the beta-TCVAE.
+readings() {
+  for name in ${1:-mnist dsprites celeba}; do python "$here/readings.py" "$runs/paper-$name" "${task_of[$name]}"; done
+}
+
+ablation() {
+  for name in ${1:-celeba}; do
+    python "$here/ablation.py" "$runs/paper-$name" "${task_of[$name]}" "$runs/ablation-$name"
+  done
+}
+
+# Section 4.1. The laptop presets' own runs are the beta-TCVAE.
 objectives() {
   for name in ${1:-mnist dsprites}; do
     for objective in beta_vae factor_vae; do
@@ -106,10 +126,8 @@ objectives() {
   done
 }
 
-ablation() { python "$here/ablation.py" "$runs/celeba" "$runs/ablation"; }
-
 if (($# == 0)); then
-  set -- demo laptop faces joint pets breeds blind hide longhair paper readings objectives ablation
+  set -- demo laptop faces joint pets breeds blind hide longhair paper tables readings ablation objectives
 fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 REPORTS = Path(__file__).parent / "reports"
+_BESIDE_A_REPORT = ("leace", "readings", "ablation")
 Rows = Iterator[Iterable[Any]]  # of a table; the first is the heading
 
 
 def collect(runs: Path) -> None:
     """Stores the reports of a folder of runs, and the timings that lie beside them."""
     found = {path.stem: path for path in runs.glob("*.json")}
-    found["ablation"] = runs / "ablation" / "ablation.json"
     for task in runs.glob("*/tasks/*"):
         name = f"{task.parents[1].name}.{task.name}"
         found[name] = task / "report.json"
-        found |= {f"{name}.{kind}": task / f"{kind}.json" for kind in ("leace", "readings")}
+        found |= {f"{name}.{kind}": task / f"{kind}.json" for kind in _BESIDE_A_REPORT}
     for name, path in found.items():
         if path.exists():
             rounded = json.loads(path.read_text(), parse_float=lambda x: float(f"{float(x):.6g}"))

@@ -1,5 +1,6 @@
 # specpriv train paper-celeba --out runs/paper-celeba --data DIR --task Male
-# The paper's settings, for an accelerator. The full schedule is unmeasured here.
+# The paper's settings. On 25,452 of CelebA's faces it takes 67 minutes of one CPU core, and the
+# default release scores 0.86 with 58 of 128 dimensions. All of CelebA has ten times the steps.
 # "ours" marks what the paper does not give.
 data: {source: celeba, size: 64, channels: 3, crop: 0.7191, crop_center_y: 0.53}  # the crop is ours
 autoencoder:
