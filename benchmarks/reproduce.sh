@@ -109,7 +109,7 @@ readings() {
 }
 
 ablation() {
-  for name in ${1:-celeba}; do
+  for name in ${1:-mnist celeba}; do
     python "$here/ablation.py" "$runs/paper-$name" "${task_of[$name]}" "$runs/ablation-$name"
   done
 }

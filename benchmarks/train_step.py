@@ -91,13 +91,13 @@ def checked_twins(name: str, case: cases.Case, variants: list[str]) -> dict[str,
 
 
 def contenders_of(name: str, steps: int, loop: Loop) -> dict[str, cases.Case]:
-    """Ours, as `jax`. The slower cases take fewer steps."""
+    """Ours, as `jax`. A dispatch has a fixed cost, so `steps` should fill one, as in training."""
     if name == "indicator":  # the cost of a step does not depend on the number of images
         count = cases.BATCH * max(steps // 10, 1)
         plain, pooled = (cases.indicator_phase(count, pool, loop) for pool in (False, True))
         return {"jax": plain, "pooled": pooled}
     if name == "resnet18":
-        return {"jax": cases.classifier(cases.RESNET, max(steps // 2, 1), loop)}
+        return {"jax": cases.classifier(cases.RESNET, steps, loop)}
     return {"jax": cases.vae(cases.REFERENCE if name == "reference" else cases.FULL, steps, loop)}
 
 
