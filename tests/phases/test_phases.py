@@ -25,7 +25,7 @@ def test_distances_over_the_batch_grow_with_its_size():
         batch = jax.tree.map(lambda column: column[:64], columns)
         return indicator.step(problem, indicator.init(problem, KEY), batch, KEY)[1]["distance"]
 
-    mean = distance("squared")
+    mean = float(distance("squared"))
     assert distance("batch_sum") == pytest.approx(64 * mean, rel=1e-5)
     assert distance("batch_norm") == pytest.approx(np.sqrt(64 * mean), rel=1e-5)
 
