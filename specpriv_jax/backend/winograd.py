@@ -130,9 +130,9 @@ def _to_points(matrix: np.ndarray, images: Array) -> list[Array]:
 def _to_pixels(matrix: np.ndarray, rows: list[Array]) -> Array:
     """The adjoint of `_to_points`, for a matrix whose tiles do not overlap."""
     points, tiles, side = matrix.shape
-    pixels: Array | np.ndarray
     if tiles == 1:
-        pixels = np.kron(matrix[:, 0], matrix[:, 0]).T @ rows[0].reshape(points**2, -1)
+        both_axes = jnp.asarray(np.kron(matrix[:, 0], matrix[:, 0]).T)
+        pixels = both_axes @ rows[0].reshape(points**2, -1)
     else:
         bands = []
         for (down, _), row in zip(_rows_of_tiles(matrix), rows, strict=True):
