@@ -1,5 +1,5 @@
 # specpriv train paper-mnist --out runs/paper-mnist
-# The paper's settings. It takes 15 minutes of one CPU core, and the default release scores
+# The paper's settings. It takes 16 minutes of one CPU core, and the default release scores
 # 0.93 with 9 of 10 dimensions.
 # "ours" marks what the paper does not give. Optimisers are those that it gives for CelebA.
 task: digit
