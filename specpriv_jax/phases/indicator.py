@@ -87,8 +87,7 @@ def _summed(mean_square: Array, rows: int, axis_name: str | None) -> Array:
     The other devices' share is held constant, since the gradients are averaged afterwards.
     """
     others = jax.lax.stop_gradient(devices.mean(mean_square, axis_name) - mean_square)
-    count = rows * (jax.lax.axis_size(axis_name) if axis_name else 1)
-    return count * (mean_square + others)
+    return rows * devices.count(axis_name) * (mean_square + others)
 
 
 def outputs(problem: Problem, z: Array) -> Array:

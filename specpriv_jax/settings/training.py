@@ -57,7 +57,6 @@ class AutoencoderConfig(AugmentedConfig):
     decoder: Literal["dense", "conv", "spectrum"] = "dense"
     hidden: tuple[Width, ...] = (128, 128)
     widths: tuple[Width, ...] = (32, 32, 64, 64)
-    negative_slope: Fraction = 0.0
     start: Literal["random", "principal"] = "random"
     rotation: Weight = 0.0
     latent: Annotated[int, Range(1, 1024)] = 10
@@ -70,6 +69,7 @@ class AutoencoderConfig(AugmentedConfig):
     kl_end: Weight = 1.0
     kl_ramp: Fraction = 0.3
     gan: GanConfig = GanConfig()
+    negative_slope: Fraction = 0.0
 
 
 @dataclass(frozen=True)
