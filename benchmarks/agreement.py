@@ -19,10 +19,10 @@ import numpy as np
 
 import specpriv_jax
 from specpriv_jax.client import Client
+from specpriv_jax.common.metrics import balanced_accuracy
 from specpriv_jax.engine import devices
-from specpriv_jax.metrics import balanced_accuracy
+from specpriv_jax.pipeline.run import task_of
 from specpriv_jax.pipeline.task import Task
-from specpriv_jax.run import task_of
 
 
 @contextlib.contextmanager

@@ -21,10 +21,10 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from specpriv_jax.client.sessions import run_session, session_of
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.engine import devices
-from specpriv_jax.pretrained.backbones import open_backbone
-from specpriv_jax.pretrained.features import embed
+from specpriv_jax.models.pretrained.backbones import open_backbone
+from specpriv_jax.models.pretrained.features import embed
 
 SIZE, TOLERANCE, BATCHES = 112, 1e-3, (8, 16, 64)
 TWINS = {"facebook/dinov2-small": twins.dinov2, "timm/resnet18.a1_in1k": twins.resnet18}

@@ -22,8 +22,8 @@ from sklearn.pipeline import make_pipeline
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.data import cache, sources
 from specpriv_jax.engine import devices
-from specpriv_jax.pretrained.backbones import open_backbone
-from specpriv_jax.pretrained.features import embed
+from specpriv_jax.models.pretrained.backbones import open_backbone
+from specpriv_jax.models.pretrained.features import embed
 from specpriv_jax.settings.data import DataConfig
 
 

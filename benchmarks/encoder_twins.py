@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
 
-from specpriv_jax.pretrained import hub
+from specpriv_jax.models.pretrained import hub
 
 Network = Callable[[torch.Tensor], torch.Tensor]
 _MEAN, _STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])

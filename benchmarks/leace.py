@@ -18,7 +18,7 @@ from specpriv_jax.auditing.methods.releases import reconstruction, server_of
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.tally import Tally, examine
 from specpriv_jax.engine import devices
-from specpriv_jax.run import task_of
+from specpriv_jax.pipeline.run import task_of
 
 
 def eraser(codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from specpriv_jax.backend import compute
+from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, initialise

@@ -23,7 +23,7 @@ import jax
 import numpy as np
 import step_cases as cases
 
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.settings.training import RuntimeConfig

@@ -11,12 +11,12 @@ from specpriv_jax.errors import SpecprivError
 if TYPE_CHECKING:
     from specpriv_jax.auditing.entry import audit, evaluate
     from specpriv_jax.auditing.report.comparison import compare
+    from specpriv_jax.common.registry import register_release
     from specpriv_jax.deploy.exporting import export
     from specpriv_jax.pipeline.entry import train
+    from specpriv_jax.pipeline.run import Run, load
     from specpriv_jax.pipeline.task import Task
-    from specpriv_jax.registry import register_release
     from specpriv_jax.releases.base import Policy
-    from specpriv_jax.run import Run, load
     from specpriv_jax.settings.release import ReleaseSettings
 
 __all__ = [
@@ -37,14 +37,14 @@ __all__ = [
 _HOMES = {
     "Policy": "releases.base",
     "ReleaseSettings": "settings.release",
-    "Run": "run",
+    "Run": "pipeline.run",
     "Task": "pipeline.task",
     "audit": "auditing.entry",
     "compare": "auditing.report.comparison",
     "evaluate": "auditing.entry",
     "export": "deploy.exporting",
-    "load": "run",
-    "register_release": "registry",
+    "load": "pipeline.run",
+    "register_release": "common.registry",
     "train": "pipeline.entry",
 }
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import specpriv_jax
-from specpriv_jax.console import say, show
+from specpriv_jax.common.console import say, show
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.sources import read_flags
 
@@ -155,7 +155,7 @@ def protect(
     """Write each image's upload, and what the server would decode from it."""
     _configure()
     from specpriv_jax.client.finding import find_images
-    from specpriv_jax.protecting import protect_files
+    from specpriv_jax.deploy.protecting import protect_files
 
     files = find_images(images, out)
     loaded = specpriv_jax.load(run, task=task, release=release)

@@ -8,11 +8,11 @@ import onnx.parser
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.providers.base import Brief
+from specpriv_jax.engine.stage import StageFolder
+from specpriv_jax.models.providers.base import Brief
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.parse import to_plain
 from specpriv_jax.settings.task_model import TaskModelConfig
-from specpriv_jax.store.stage import StageFolder
 
 DATA = DataConfig(size=32, channels=3)
 COUNT = 150

@@ -17,7 +17,7 @@ from specpriv_jax.auditing.methods.base import Method, one_hot
 from specpriv_jax.auditing.report.schema import Utility
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.scoring import utility
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 
 QUICK_PICTURES = 4096  # different uploads whose decoded pictures a quick audit still embeds
 _SHOWN = 8

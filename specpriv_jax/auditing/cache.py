@@ -13,8 +13,8 @@ from flax import traverse_util
 
 from specpriv_jax.auditing.attacks import ATTACKERS
 from specpriv_jax.auditing.sample import Sample
-from specpriv_jax.console import say
-from specpriv_jax.files import digest, write_bytes
+from specpriv_jax.common.console import say
+from specpriv_jax.common.files import digest, write_bytes
 
 Result = TypeVar("Result", bound=Mapping[str, Any])
 _MEASURING = (
@@ -23,7 +23,7 @@ _MEASURING = (
     "auditing/methods/*.py",
     "engine/*.py",
     "nets/*.py",
-    "metrics.py",
+    "common/metrics.py",
 )
 
 

@@ -11,7 +11,7 @@ from specpriv_jax.auditing.methods import filters
 from specpriv_jax.auditing.methods.baselines import Baselines
 from specpriv_jax.auditing.report.schema import Point
 from specpriv_jax.auditing.scoring import Scorer
-from specpriv_jax.console import progress
+from specpriv_jax.common.console import progress
 from specpriv_jax.releases.base import Curve, Variant
 
 

@@ -21,12 +21,12 @@ from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.nets.pure import Module
+from specpriv_jax.pipeline.layout import Tasks, as_names
 from specpriv_jax.pipeline.resolving import resolve
-from specpriv_jax.run import Run, task_of
+from specpriv_jax.pipeline.run import Run, task_of
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.parse import merge
 from specpriv_jax.settings.sources import nest, read_explicit
-from specpriv_jax.store.layout import Tasks, as_names
 
 Data = str | Path | Mapping[str, Any]
 

@@ -22,7 +22,7 @@ from specpriv_jax.auditing.report.plots import Extras
 from specpriv_jax.auditing.report.schema import Fields, Point
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.tally import Tally, examine
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.errors import SpecprivError

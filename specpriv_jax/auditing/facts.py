@@ -8,10 +8,10 @@ import numpy as np
 from specpriv_jax.auditing.auditor import Auditor
 from specpriv_jax.auditing.methods import releases
 from specpriv_jax.auditing.report.schema import Fields, MethodReport
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.pipeline import indicator
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.fitted import Release
-from specpriv_jax.store.stage import StageFolder
 
 _QUICK_STABILITY_LATENT = 16
 

@@ -11,7 +11,6 @@ from scipy import special
 from sklearn.manifold import TSNE
 from sklearn.svm import SVC
 
-from specpriv_jax import metrics
 from specpriv_jax.auditing.attacks import contest, heads
 from specpriv_jax.auditing.attacks.base import Standardiser
 from specpriv_jax.auditing.attacks.contest import Evidence
@@ -20,6 +19,7 @@ from specpriv_jax.auditing.methods.base import Method
 from specpriv_jax.auditing.report.schema import Leak, MethodReport, Shift, Shifts
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.scoring import Scorer
+from specpriv_jax.common import metrics
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows

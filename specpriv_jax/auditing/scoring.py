@@ -8,12 +8,12 @@ from typing import Any, cast
 import numpy as np
 from scipy import special
 
-from specpriv_jax import metrics
 from specpriv_jax.auditing import intervals
 from specpriv_jax.auditing.attacks.base import prior_scores
 from specpriv_jax.auditing.attacks.contest import Choice, Evidence
 from specpriv_jax.auditing.report.schema import Leak, Pooled, Utility
 from specpriv_jax.auditing.sample import FEWEST_TESTED, Attribute, Sample
+from specpriv_jax.common import metrics
 
 POOLED_UPLOADS = 5
 _FEW_PEOPLE = 30  # in a class; with fewer, a bootstrap makes a lucky AUC look certain

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from specpriv_jax import metrics
 from specpriv_jax.auditing import intervals
 from specpriv_jax.auditing.attacks import contest
 from specpriv_jax.auditing.attacks.contest import Evidence
@@ -16,6 +15,7 @@ from specpriv_jax.auditing.methods.references import LABEL_ONLY, RAW
 from specpriv_jax.auditing.picture_attacks import PictureFindings
 from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields, Leak, MethodReport
 from specpriv_jax.auditing.scoring import Scorer, utility
+from specpriv_jax.common import metrics
 from specpriv_jax.settings.parse import merge
 
 _LEARNABLE_AUC = 0.6

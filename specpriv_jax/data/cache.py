@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from specpriv_jax.client.preprocess import Preprocessing
-from specpriv_jax.console import progress, say
+from specpriv_jax.common.console import progress, say
+from specpriv_jax.common.files import digest, read_json, stamp, write_json, writing
 from specpriv_jax.data import decoding
 from specpriv_jax.data.records import Annotations, Dataset, Label, Source
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import digest, read_json, stamp, write_json, writing
 
 VERSION = 2
 _PIXELS, _ARRAYS, _RECORD = "images.bin", "annotations.npz", "dataset.json"

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from specpriv_jax.console import progress
+from specpriv_jax.common.console import progress
+from specpriv_jax.common.files import cache_dir, writing
 from specpriv_jax.data import dsprites, mnist
 from specpriv_jax.data.integrity import is_web_page
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import cache_dir, writing
 
 _MAX_UNPACKED_BYTES = 100_000_000
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.data import matching, table
 from specpriv_jax.data.cells import heading_key
 from specpriv_jax.data.split_names import split_within

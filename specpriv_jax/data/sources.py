@@ -9,12 +9,12 @@ import numpy as np
 from filelock import FileLock
 
 from specpriv_jax.client.preprocess import Preprocessing
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
+from specpriv_jax.common.files import cache_dir, digest, stamp, writing
 from specpriv_jax.data import cache, decoding
 from specpriv_jax.data.recognition import NAMES, is_present, recognise
 from specpriv_jax.data.records import Dataset, Source, Transform
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import cache_dir, digest, stamp, writing
 from specpriv_jax.settings.data import DataConfig
 
 _SPLIT_SETTINGS = {

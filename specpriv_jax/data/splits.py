@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.data import DataConfig

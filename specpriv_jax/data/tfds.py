@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from specpriv_jax.common.files import read_json
 from specpriv_jax.data.dsprites import factor_labels
 from specpriv_jax.data.records import Annotations, Label, Source
 from specpriv_jax.data.split_names import TEST, VALIDATION, split_within
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import read_json
 from specpriv_jax.settings.parse import flatten
 
 _SPRITE_FACTORS = ("shape", "scale", "orientation", "x_position", "y_position")

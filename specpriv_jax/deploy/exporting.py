@@ -11,10 +11,10 @@ from specpriv_jax.client.randomiser import keep_probability
 from specpriv_jax.deploy import graphs
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.pipeline.layout import Tasks
+from specpriv_jax.pipeline.run import Run, task_of
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.fitted import Release
-from specpriv_jax.run import Run, task_of
-from specpriv_jax.store.layout import Tasks
 
 MAX_ACCURACY_LOSS = 0.15
 _SIDES = ("client", "server")

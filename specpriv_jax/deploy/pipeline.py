@@ -8,7 +8,7 @@ import numpy as np
 
 from specpriv_jax.client.bundle import Bundle
 from specpriv_jax.client.manifest import TaskEntry
-from specpriv_jax.onnx_io.runtime import run_model
+from specpriv_jax.models.onnx_io.runtime import run_model
 
 Step = Callable[[np.ndarray], np.ndarray]
 
@@ -39,7 +39,7 @@ class Pipeline:
             model = self.bundle.graph(task.model)
             steps.append(lambda inputs: run_model(model, inputs, task.output))
         if task.endpoint:
-            from specpriv_jax.endpoint import Endpoint
+            from specpriv_jax.models.endpoint import Endpoint
 
             steps.append(Endpoint.from_description(task.endpoint))
         return [*steps, functools.partial(run_model, self.bundle.graph(task.scores), output=None)]

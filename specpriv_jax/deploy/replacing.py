@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from specpriv_jax.files import write_bytes, writing
+from specpriv_jax.common.files import write_bytes, writing
 
 
 def replace_folders(

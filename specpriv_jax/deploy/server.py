@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 
 from specpriv_jax.client import transport
 from specpriv_jax.client.manifest import POLICY_FILE
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.deploy.batching import Batcher
 from specpriv_jax.deploy.listener import Listener, capacity
 from specpriv_jax.deploy.pipeline import Pipeline

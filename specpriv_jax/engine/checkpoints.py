@@ -17,8 +17,8 @@ import jax
 import numpy as np
 from flax import serialization, traverse_util
 
+from specpriv_jax.common.files import digest
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import digest
 
 _CHECKSUM = "checksum"
 _PLAIN_NAME = re.compile(r"(?!.*\.__lock$)[\w .-]+")  # TensorStore reserves that ending

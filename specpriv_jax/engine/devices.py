@@ -12,10 +12,10 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from specpriv_jax.backend import compute
-from specpriv_jax.backend.slicing import dividing
+from specpriv_jax.common.files import cache_dir
+from specpriv_jax.engine.backend import compute
+from specpriv_jax.engine.backend.slicing import dividing
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import cache_dir
 
 Array = jax.Array
 AXIS = "devices"

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from specpriv_jax.backend import compute
 from specpriv_jax.engine import devices
+from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.settings.training import RuntimeConfig
 

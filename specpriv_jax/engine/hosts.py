@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from specpriv_jax import console
 from specpriv_jax.client.transport import is_loopback
+from specpriv_jax.common import console
 from specpriv_jax.errors import SpecprivError
 
 _MESSAGE_BYTES = 16384

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from specpriv_jax.backend.slicing import inference_slices
-from specpriv_jax.console import progress
+from specpriv_jax.common.console import progress
 from specpriv_jax.engine import devices
+from specpriv_jax.engine.backend.slicing import inference_slices
 from specpriv_jax.engine.devices import AXIS
 
 _QUIET_SECONDS = 3

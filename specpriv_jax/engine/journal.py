@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
+from specpriv_jax.common.files import write_bytes
 from specpriv_jax.engine import checkpoints
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import write_bytes
 
 METRICS, CHECKPOINTS = "metrics.jsonl", "checkpoints"
 

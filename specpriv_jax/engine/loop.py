@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from specpriv_jax.console import progress, say
+from specpriv_jax.common.console import progress, say
 from specpriv_jax.engine import devices, hosts
 from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed

@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from specpriv_jax.backend.pooling import max_pool
+from specpriv_jax.engine.backend.pooling import max_pool
 from specpriv_jax.nets.conv import Conv
 from specpriv_jax.nets.layers import Dense, Pyramid
 from specpriv_jax.nets.spectrum import as_float

@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from specpriv_jax.backend.conv import convolve, convolve_transposed
+from specpriv_jax.engine.backend.conv import convolve, convolve_transposed
 
 __all__ = ["Conv", "Upsample", "convolve"]
 Array = jax.Array

@@ -15,7 +15,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from specpriv_jax.files import digest
+from specpriv_jax.common.files import digest
 from specpriv_jax.nets.pure import is_nnx
 
 _LONGEST = 300  # characters; what follows them is replaced by its hash

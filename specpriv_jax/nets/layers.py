@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from specpriv_jax.backend import compute
+from specpriv_jax.engine.backend import compute
 from specpriv_jax.nets.conv import Conv
 
 Array = jax.Array

@@ -9,7 +9,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from specpriv_jax.backend.arithmetic import example_sums, softplus
+from specpriv_jax.engine.backend.arithmetic import example_sums, softplus
 
 Array = jax.Array
 

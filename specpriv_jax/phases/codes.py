@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from flax import struct
 
-from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import optimizers
+from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.settings.training import OptimizerConfig

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import devices, optimizers
+from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.objectives.indicator import indicator_loss, output_distance, variance_bias

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from specpriv_jax.backend.slicing import sliced_mean_with
 from specpriv_jax.engine import optimizers
+from specpriv_jax.engine.backend.slicing import sliced_mean_with
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.phases.augment import augment

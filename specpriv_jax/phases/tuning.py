@@ -5,8 +5,8 @@ from typing import NotRequired, TypedDict
 import jax
 from flax import struct
 
-from specpriv_jax.backend.slicing import sliced_mean_with
 from specpriv_jax.engine import optimizers
+from specpriv_jax.engine.backend.slicing import sliced_mean_with
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.autoencoder import Params, trainable
 from specpriv_jax.nets.stack import Stack

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from specpriv_jax.engine.records import Settings
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.settings.parse import flatten, parse, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import nest
 from specpriv_jax.settings.task_model import TRANSPORT_KEYS
-from specpriv_jax.store.records import Settings
-from specpriv_jax.store.stage import StageFolder
 
 # These say where something is or how to reach it. Its content is compared by a hash.
 _WHEREABOUTS = {"data.source", "encoder.source", "task_model.source", *TRANSPORT_KEYS}

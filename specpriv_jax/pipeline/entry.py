@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
+from specpriv_jax.common.registry import PROVIDERS
 from specpriv_jax.data import overview
 from specpriv_jax.data.sources import named_by_user
 from specpriv_jax.engine import devices, hosts
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.providers.base import Given
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline import planning
+from specpriv_jax.pipeline.data import ARRAYS, NEW_DATA
+from specpriv_jax.pipeline.layout import RunFolder, Tasks, as_names
+from specpriv_jax.pipeline.run import Run
 from specpriv_jax.pipeline.runner import Runner
 from specpriv_jax.pipeline.task import Supplied, Task
-from specpriv_jax.providers.base import Given
-from specpriv_jax.registry import PROVIDERS
-from specpriv_jax.run import Run
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.sources import nest, read_explicit
 from specpriv_jax.settings.training import RuntimeConfig
-from specpriv_jax.store.data import ARRAYS, NEW_DATA
-from specpriv_jax.store.layout import RunFolder, Tasks, as_names
 
 
 def train(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from specpriv_jax import metrics
+from specpriv_jax.common import metrics
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.pipeline.task import Task

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from specpriv_jax.client.finding import find_images
-from specpriv_jax.console import progress, say
+from specpriv_jax.common.console import progress, say
 from specpriv_jax.data.sources import preprocessing_of
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.lookup import nearest
 from specpriv_jax.pipeline.synthesis import synthesise
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.imitation import fitting_rows
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage, StageFolder
 
 MAX_GALLERY_FILES = 2000
 _SLOTS, _MOST_LEVELS = 16, 5  # classes share the slots as levels of confidence

@@ -9,16 +9,16 @@ import numpy as np
 
 from specpriv_jax.data import cache, overview, sources, splits
 from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.errors import SpecprivError, spelled
+from specpriv_jax.models.providers.base import Brief, Given, Provider
+from specpriv_jax.pipeline import data as run_data
 from specpriv_jax.pipeline.comparing import custom_differences, differences, sections_of
+from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.resolving import resolve
 from specpriv_jax.pipeline.task import Supplied, Task
-from specpriv_jax.providers.base import Brief, Given, Provider
 from specpriv_jax.settings.checks import check_against_labels, provider_kind
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, RUN_SECTIONS, TASK_SECTIONS, Config
-from specpriv_jax.store import data as run_data
-from specpriv_jax.store.layout import RunFolder
-from specpriv_jax.store.stage import StageFolder
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from specpriv_jax.data import sources
-from specpriv_jax.pretrained import backbones
+from specpriv_jax.models.pretrained import backbones
+from specpriv_jax.pipeline.data import ARRAYS
+from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.settings.checks import check_config
 from specpriv_jax.settings.data import NEWEST_READER
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import read_preset
-from specpriv_jax.store.data import ARRAYS
-from specpriv_jax.store.layout import RunFolder
 
 
 def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:

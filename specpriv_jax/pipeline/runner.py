@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
 from specpriv_jax.engine import hosts
 from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage, StageFolder, architecture_version, copy_folder
 from specpriv_jax.pipeline import lookup
 from specpriv_jax.pipeline.comparing import differences, sections_of
+from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases import fitted
 from specpriv_jax.settings.training import RuntimeConfig
-from specpriv_jax.store.layout import RunFolder
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage, StageFolder, architecture_version, copy_folder
 
 Parents = Mapping[str, str]  # the hashes of what a stage is built on, by name
 

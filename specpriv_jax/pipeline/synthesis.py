@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from specpriv_jax.console import progress
+from specpriv_jax.common.console import progress
 
 Array = jax.Array
 Classify = Callable[[Any, Array], Array]

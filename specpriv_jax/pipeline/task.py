@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from specpriv_jax import metrics
+from specpriv_jax.common import metrics
 from specpriv_jax.data import targets
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import UNKNOWN, Dataset
 from specpriv_jax.data.splits import subsample
-from specpriv_jax.encoders.base import Encoder
 from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.encoders.base import Encoder
+from specpriv_jax.models.providers.base import Brief, Given, Provider
 from specpriv_jax.nets.lookup import Lookup
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.pipeline import data as run_data
+from specpriv_jax.pipeline.layout import RunFolder, TaskFolder
 from specpriv_jax.pipeline.rows import RowCache
-from specpriv_jax.providers.base import Brief, Given, Provider
 from specpriv_jax.releases import imitation
 from specpriv_jax.releases.fitted import Release
 from specpriv_jax.settings.checks import encoder_kind, provider_kind
 from specpriv_jax.settings.parse import parse
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store import data as run_data
-from specpriv_jax.store.layout import RunFolder, TaskFolder
-from specpriv_jax.store.stage import StageFolder
 
 _SAMPLE_ROWS, _PROBES = 8192, 16
 

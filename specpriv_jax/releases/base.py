@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import serialization, struct, traverse_util
 
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from specpriv_jax import metrics
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
+from specpriv_jax.common import metrics
+from specpriv_jax.common.files import digest
+from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import digest
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.registry import RELEASES
 from specpriv_jax.releases.base import Curve, Gallery, Policy, ReleaseKind
 from specpriv_jax.releases.joint import Separately
 from specpriv_jax.settings.release import ReleaseSettings
-from specpriv_jax.store.records import Results
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
+from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.releases.base import Curve, Policy, Variant
@@ -16,7 +17,6 @@ from specpriv_jax.releases.quantisers import Quantiser, codeword_scores, fit_qua
 from specpriv_jax.settings.checks import fewest_bits
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store.records import Results
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets import custom
 from specpriv_jax.releases import carriers, marking, selection
@@ -19,8 +21,6 @@ from specpriv_jax.settings.checks import encoder_kind
 from specpriv_jax.settings.fields import Count, Fraction, Positive
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

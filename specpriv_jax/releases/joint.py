@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.releases.base import Policy, ReleaseKind
 from specpriv_jax.settings.checks import fewest_bits
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

@@ -9,11 +9,11 @@ from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage
 from specpriv_jax.objectives import vae
 from specpriv_jax.objectives.indicator import calibrate
 from specpriv_jax.phases import indicator
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from specpriv_jax.files import digest
+from specpriv_jax.common.files import digest
+from specpriv_jax.engine.records import Results
 from specpriv_jax.releases import imitation
 from specpriv_jax.releases.indexed import IndexedPolicy, fit_index, load_index
 from specpriv_jax.settings.release import ReleaseSettings
-from specpriv_jax.store.records import Results
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

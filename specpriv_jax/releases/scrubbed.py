@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.releases import imitation, scrubbing
 from specpriv_jax.releases.base import Policy
@@ -17,7 +18,6 @@ from specpriv_jax.releases.scrubbing import Scrubber
 from specpriv_jax.settings.fields import Count, Range
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store.records import Results
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
+from specpriv_jax.common.files import digest
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import digest
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.nets.student import student_logits
 from specpriv_jax.phases import tuning
@@ -18,8 +20,6 @@ from specpriv_jax.releases.indexed import IndexedPolicy, fit_index, load_index
 from specpriv_jax.settings.checks import encoder_kind
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.store.records import Results
-from specpriv_jax.store.stage import Stage, StageFolder
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task

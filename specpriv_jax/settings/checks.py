@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from specpriv_jax.common.registry import ENCODERS, PROVIDERS, RELEASES
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.registry import ENCODERS, PROVIDERS, RELEASES
 from specpriv_jax.settings.schema import Config
 
 if TYPE_CHECKING:
-    from specpriv_jax.encoders.base import Encoder
-    from specpriv_jax.providers.base import Provider
+    from specpriv_jax.models.encoders.base import Encoder
+    from specpriv_jax.models.providers.base import Provider
 
 _REPORT_NAMES = ("raw", "label_only", "reconstruction")
 _BASELINES = ("gaussian", "laplace", "pan")

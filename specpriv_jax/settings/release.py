@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.registry import RELEASES
 from specpriv_jax.settings.fields import Range
 
 # Runs of format 1 may hold these on a release of any kind, where they mean nothing.

@@ -7,7 +7,7 @@ reproduce the behaviour from before it existed.
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from specpriv_jax.registry import RELEASES
+from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.settings.audit import AuditConfig
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed

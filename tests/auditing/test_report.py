@@ -15,8 +15,8 @@ from specpriv_jax.auditing.attacks import contest
 from specpriv_jax.auditing.methods import baselines, filters
 from specpriv_jax.auditing.report import plots, summary
 from specpriv_jax.data import sprites
-from specpriv_jax.pretrained.backbones import open_backbone
-from specpriv_jax.pretrained.features import embed
+from specpriv_jax.models.pretrained.backbones import open_backbone
+from specpriv_jax.models.pretrained.features import embed
 
 MARKUP = "<script>alert(1)</script> $x^$"
 SOURCE = sprites.read(28, 1200)

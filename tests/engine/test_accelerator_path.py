@@ -6,8 +6,8 @@ import pytest
 from problems import IMAGES, KEY, autoencoder_problem
 from support import assert_trees_close
 
-from specpriv_jax.backend import compute
 from specpriv_jax.engine import devices, dispatch
+from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.phases import autoencoder

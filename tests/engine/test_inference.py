@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from specpriv_jax.backend import compute
 from specpriv_jax.engine import inference
+from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.inference import map_rows
 
 

@@ -14,7 +14,7 @@ from support import TINY, command, phase_hashes
 import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.pipeline import resolving
-from specpriv_jax.store.layout import RunFolder
+from specpriv_jax.pipeline.layout import RunFolder
 
 TASK = "tasks/x_position"
 

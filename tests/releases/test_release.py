@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 
-from specpriv_jax import metrics
 from specpriv_jax.client.wire import UploadFormat
+from specpriv_jax.common import metrics
 from specpriv_jax.releases import imitation, indicator, joint, quantisers, selection
 
 RNG = np.random.default_rng(0)

@@ -7,11 +7,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from specpriv_jax import metrics
 from specpriv_jax.auditing.attacks import views
 from specpriv_jax.auditing.attacks.base import Attacker, Traits, count_distinct
 from specpriv_jax.auditing.attacks.views import View
 from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.common import metrics
 from specpriv_jax.errors import SpecprivError
 
 _FEWEST_UNSEEN = 50

@@ -13,8 +13,8 @@ import optax
 from flax import struct
 
 from specpriv_jax.auditing.attacks.base import is_numeric, prior_scores
-from specpriv_jax.backend.slicing import sliced_mean
 from specpriv_jax.engine import optimizers
+from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.settings.training import OptimizerConfig
 

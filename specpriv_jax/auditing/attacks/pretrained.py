@@ -11,10 +11,10 @@ from sklearn.decomposition import PCA
 
 from specpriv_jax.auditing.attacks import pixels
 from specpriv_jax.auditing.sample import Sample
-from specpriv_jax.console import progress
+from specpriv_jax.common.console import progress
 from specpriv_jax.data.corpus import Corpus
-from specpriv_jax.pretrained.backbones import open_backbone
-from specpriv_jax.pretrained.features import embed, features_of
+from specpriv_jax.models.pretrained.backbones import open_backbone
+from specpriv_jax.models.pretrained.features import embed, features_of
 from specpriv_jax.settings.data import DataConfig
 
 _CHUNK, _COMPONENTS = 256, 64

@@ -9,11 +9,11 @@ from typing import Any, cast
 
 from specpriv_jax.auditing.report import findings, summary
 from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields
-from specpriv_jax.console import say
+from specpriv_jax.common.console import say
+from specpriv_jax.common.files import read_json, write_bytes
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.files import read_json, write_bytes
-from specpriv_jax.run import Run
-from specpriv_jax.store.layout import RunFolder
+from specpriv_jax.pipeline.layout import RunFolder
+from specpriv_jax.pipeline.run import Run
 
 Record = dict[str, Any]
 FIGURES = ("balanced_accuracy", "upload_bytes", "mean_excess_auc", "worst_excess_auc")

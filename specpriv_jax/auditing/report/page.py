@@ -11,8 +11,8 @@ import jinja2
 from specpriv_jax.auditing.report import findings, galleries, plots, summary
 from specpriv_jax.auditing.report.plots import Extras, Plot
 from specpriv_jax.auditing.report.schema import Fields
-from specpriv_jax.console import say
-from specpriv_jax.files import write_bytes, write_json
+from specpriv_jax.common.console import say
+from specpriv_jax.common.files import write_bytes, write_json
 from specpriv_jax.releases.base import Gallery
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from specpriv_jax.backend.slicing import chained_mean
 from specpriv_jax.engine import devices
+from specpriv_jax.engine.backend.slicing import chained_mean
 from specpriv_jax.engine.optimizers import Metrics
 from specpriv_jax.nets import spectrum
 from specpriv_jax.nets.autoencoder import Params, orthogonal

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import optax
 
-from specpriv_jax.backend.slicing import sliced_map, sliced_mean
 from specpriv_jax.engine import devices, optimizers
+from specpriv_jax.engine.backend.slicing import sliced_map, sliced_mean
 from specpriv_jax.engine.optimizers import Metrics
 from specpriv_jax.nets.autoencoder import Params
 from specpriv_jax.nets.classifiers import Cnn

@@ -1,0 +1,136 @@
+"""A stage of training: its folder, what it was built from, and its weights."""
+
+import dataclasses
+import itertools
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from specpriv_jax.common.console import say
+from specpriv_jax.common.files import digest, write_json
+from specpriv_jax.engine import checkpoints, records
+from specpriv_jax.engine.journal import CHECKPOINTS
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.records import FORMAT_VERSION, Results, Settings, StageRecord
+from specpriv_jax.errors import SpecprivError
+
+RECORD = "phase.json"
+# MIGRATIONS[n] takes a stage's record and its weights of architecture n + 1 to architecture n + 2.
+# To change how weights are laid out, append one; that raises the version.
+MIGRATIONS: list[Callable[[StageRecord, Any], Any]] = []
+
+
+def architecture_version() -> int:
+    """The version of the weights that this package writes."""
+    return len(MIGRATIONS) + 1
+
+
+@dataclasses.dataclass(frozen=True)
+class StageFolder:
+    """Where one stage keeps its record, checkpoints and metrics."""
+
+    folder: Path
+
+    @property
+    def begun(self) -> bool:
+        """Whether it has a record."""
+        return (self.folder / RECORD).exists()
+
+    @property
+    def record(self) -> StageRecord:
+        """The record of a stage that has begun."""
+        record = records.read(self.folder / RECORD, StageRecord)
+        if not 1 <= record["architecture_version"] <= architecture_version():
+            raise SpecprivError(
+                f"{self.folder / RECORD} has architecture version "
+                f"{record['architecture_version']}, which this specpriv-jax does not know. "
+                "Upgrade it."
+            )
+        return record
+
+    @property
+    def hash(self) -> str | None:
+        """A hash of the stage's outcome; None until it is finished."""
+        return self.record["hash"] if self.begun else None
+
+    @property
+    def results(self) -> Results:
+        """What the stage found; empty until it is finished."""
+        return self.record.get("results", {}) if self.begun else {}
+
+    @property
+    def custom(self) -> dict[str, str]:
+        """The names of the user's own code or weights that it was begun with."""
+        return self.record["settings"].get("custom", {}) if self.begun else {}
+
+    def begin(self, settings: Settings, built_on: Mapping[str, str]) -> None:
+        """Records what the stage is about to be built from."""
+        record = StageRecord(
+            format_version=FORMAT_VERSION,
+            architecture_version=architecture_version(),
+            settings=settings,
+            built_on=dict(built_on),
+            hash=None,
+        )
+        write_json(self.folder / RECORD, record)
+
+    def finish(self, results: Results, seconds: float) -> None:
+        """Seals the stage with a hash of its last checkpoint and its results."""
+        outcome = digest({"params": self.params(), "results": results})
+        record = {**self.record, "hash": outcome, "results": results, "seconds": round(seconds, 1)}
+        write_json(self.folder / RECORD, record)
+
+    def params(self) -> Any:
+        """The last checkpoint's weights, laid out as today's networks take them."""
+        params = checkpoints.load(self.folder / CHECKPOINTS).get("params", {})
+        version = self.record["architecture_version"] if self.begun else architecture_version()
+        for migrate in MIGRATIONS[version - 1 :]:
+            params = migrate(self.record, params)
+        return params
+
+    def save(self, params: Any) -> None:
+        """Stores the outcome of an unfinished stage that has no steps to resume."""
+        shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
+        checkpoints.save(self.folder / CHECKPOINTS, 1, {"params": params})
+
+    def set_aside(self, reason: str) -> None:
+        """Moves the folder to a hidden name, so that the stage can start again."""
+        names = (f".{self.folder.name}.replaced-{number}" for number in itertools.count(1))
+        target = next(path for path in map(self.folder.with_name, names) if not path.exists())
+        self.folder.rename(target)
+        say(f"{self.folder} {reason}, so it starts again. The old one is kept as {target.name}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """Work for the pipeline to run, resume, copy or skip.
+
+    Attributes:
+      name: What progress bars, and the records of later stages, call it.
+      build: Leaves a checkpoint in the folder, by the loop or by `save`, and returns the results.
+      sections: The dotted names of the settings that the outcome depends on.
+      custom: Names for the user's own code or weights, where they were given.
+      shared: Whether every process joins in. Otherwise the leader alone builds it.
+    """
+
+    name: str
+    folder: StageFolder
+    build: Callable[[Loop], Results]
+    sections: tuple[str, ...]
+    custom: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    shared: bool = False
+
+
+def stages_under(path: Path, *patterns: str) -> list[StageFolder]:
+    """The stages that have begun in the folders that match."""
+    found = (file for pattern in patterns for file in sorted(path.glob(f"{pattern}/{RECORD}")))
+    return [StageFolder(file.parent) for file in found]
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Copies whole or not at all."""
+    scratch = target.with_name(f".{target.name}.tmp")
+    shutil.rmtree(scratch, ignore_errors=True)
+    shutil.copytree(source, scratch)
+    scratch.rename(target)

@@ -1,0 +1,1 @@
+"""Encoders and task models, with the pretrained networks and the ONNX that they stand on."""

@@ -1,0 +1,163 @@
+"""An ONNX file, and that file as a pure, differentiable JAX function of its weights and input."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import TensorProto, helper
+
+from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.onnx_io import nodes
+
+Array = jax.Array
+MAX_BYTES = 1_000_000_000
+_FEWEST_WEIGHTS = 9  # smaller tensors stay constants, since they may be shapes or bounds
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+_PIXELS = (*_FLOATS, TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32, TensorProto.INT64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """A model and one of its outputs. Equal content makes equal graphs, which JAX compiles once."""
+
+    name: str
+    output: str
+    model: onnx.ModelProto = dataclasses.field(compare=False, repr=False)
+
+    @property
+    def content(self) -> bytes:
+        """The model as one file, weights included."""
+        return self.model.SerializeToString()
+
+    @functools.cached_property
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """What must be fed. Old exporters list the weights as inputs too."""
+        weights = {tensor.name for tensor in self.model.graph.initializer}
+        return [value for value in self.model.graph.input if value.name not in weights]
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        """None stands for a free axis."""
+        axes = self.inputs[0].type.tensor_type.shape.dim
+        return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in axes)
+
+    @property
+    def input_type(self) -> np.dtype:
+        """The type that the file declares. In JAX it takes float32 whatever this is."""
+        return helper.tensor_dtype_to_np_dtype(self.inputs[0].type.tensor_type.elem_type)
+
+    @property
+    def has_half_precision(self) -> bool:
+        """Whether onnxruntime computes part of it in float16."""
+        types = {tensor.data_type for tensor in self.model.graph.initializer}
+        return TensorProto.FLOAT16 in types or self.input_type == np.float16
+
+    @functools.cached_property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The large real tensors. Kernels are HWIO, so that no call has to rearrange them."""
+        found = {}
+        for tensor in filter(_is_weight, self.model.graph.initializer):
+            value = nodes.array_of(tensor)
+            found[tensor.name] = value.transpose(2, 3, 1, 0).copy() if value.ndim == 4 else value
+        return found
+
+    def require_operators(self) -> None:
+        """Refuses a graph whose output needs operators that are not written in JAX."""
+        if missing := nodes.unsupported(self._nodes):
+            raise SpecprivError(f"JAX lacks its ONNX operators {', '.join(missing)}.")
+
+    def __call__(self, weights: dict[str, Array], x: Array) -> Array:
+        """The output (n, outputs) for n inputs, whatever batch the graph is fixed to."""
+        batch = self.input_shape[0]
+        if batch is None:
+            return self._evaluate(weights, x).reshape(len(x), -1)
+        padded = jnp.pad(x, [(0, -len(x) % batch)] + [(0, 0)] * 3)
+        groups = padded.reshape(-1, batch, *x.shape[1:])
+        outputs = jax.vmap(self._evaluate, (None, 0))(weights, groups)
+        return outputs.reshape(len(padded), -1)[: len(x)]
+
+    @functools.cached_property
+    def _nodes(self) -> list[onnx.NodeProto]:
+        """Those that the output depends on, in order."""
+        needed, found = {self.output}, []
+        for node in reversed(self.model.graph.node):
+            if needed.intersection(node.output):
+                needed.update(filter(None, node.input))
+                found.append(node)
+        return found[::-1]
+
+    def _evaluate(self, weights: dict[str, Array], x: Array) -> Array:
+        constants = (tensor for tensor in self.model.graph.initializer if not _is_weight(tensor))
+        values: dict[str, Any] = {tensor.name: nodes.array_of(tensor) for tensor in constants}
+        for name, weight in weights.items():
+            # XLA cancels this transposition against the convolution's own.
+            weight = jnp.asarray(weight)
+            values[name] = weight.transpose(3, 2, 0, 1) if weight.ndim == 4 else weight
+        values[self.inputs[0].name] = jnp.asarray(x)
+        return nodes.evaluate(self._nodes, values, nodes.opset_of(self.model))[self.output]
+
+
+def _is_weight(tensor: TensorProto) -> bool:
+    return tensor.data_type in _FLOATS and math.prod(tensor.dims) >= _FEWEST_WEIGHTS
+
+
+def read(path: Path, output: str | None = None) -> Graph:
+    """Reads a graph of one batch of images. Its `output` is by default the first real one."""
+    model = _load(path)
+    name = f"onnx:{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
+    graph = Graph(name, _choose_output(model, output, path), model)
+    types = [value.type.tensor_type.elem_type for value in graph.inputs]
+    if len(types) != 1 or types[0] not in _PIXELS or len(graph.input_shape) != 4:
+        found = ", ".join(map(helper.printable_value_info, graph.inputs))
+        raise SpecprivError(f"{path} must take one batch of images with four axes, not {found}.")
+    return graph
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    """The file with its external weights, and with its own functions written out."""
+    if not path.is_file():
+        raise SpecprivError(f"The model {path} does not exist.")
+    _require_small(path, path.stat().st_size)
+    try:
+        model = onnx.load_model(path, "protobuf", load_external_data=False)
+        if not model.graph.output:
+            raise ValueError("it holds no graph")
+    except Exception as error:  # protobuf's errors depend on its implementation
+        raise SpecprivError(
+            f"{path} is not an ONNX file. PyTorch's own files are pickles and are never opened; "
+            "convert yours with torch.onnx.export."
+        ) from error
+    try:
+        external = [x for x in model.graph.initializer if x.data_location == x.EXTERNAL]
+        _require_small(path, 4 * sum(math.prod(x.dims) for x in external))
+        onnx.load_external_data_for_model(model, str(path.resolve().parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise SpecprivError(f"The weights of {path} cannot be read: {error}") from error
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def _require_small(path: Path, size: float) -> None:
+    if size > MAX_BYTES:
+        raise SpecprivError(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB with weights.")
+
+
+def _choose_output(model: onnx.ModelProto, asked: str | None, path: Path) -> str:
+    """Class indices and the like are passed over. An output of undeclared type may be scores."""
+    real = [
+        value.name
+        for value in model.graph.output
+        if value.type.tensor_type.elem_type in _FLOATS or not value.type.WhichOneof("value")
+    ]
+    if not real:
+        raise SpecprivError(f"{path} has no output of real numbers. Export it with its scores.")
+    if asked is not None and asked not in real:
+        raise unknown("output of scores in task_model.output_name", asked, real)
+    return asked or real[0]

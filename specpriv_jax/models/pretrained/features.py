@@ -1,0 +1,153 @@
+"""Computes a backbone's features on all local devices, and keeps them for the next use."""
+
+import dataclasses
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import jax
+import numpy as np
+from filelock import FileLock, Timeout
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from specpriv_jax.common.console import progress, say
+from specpriv_jax.common.files import cache_dir, digest, write_bytes, writing
+from specpriv_jax.data import sources
+from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.data.records import Dataset
+from specpriv_jax.engine import devices
+from specpriv_jax.engine.backend import compute
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.pretrained.base import Array, Backbone, Params
+from specpriv_jax.settings.data import DataConfig
+
+Pictures = Callable[[np.ndarray], Iterator[np.ndarray]]
+CHUNK = 256  # rows in a file of the cache: the most that a killed process loses
+_QUIET_SECONDS = 5
+_SAMPLE = 32  # pictures that stand for a data set given as arrays
+_CPU_BATCH, _ACCELERATOR_BATCH = 8, 256  # what one device takes at a time, at up to 112 pixels
+
+
+def features_of(backbone: Backbone, corpus: Corpus, data_config: DataConfig) -> np.ndarray:
+    """The features of every photo of a data set, (len(dataset), width), from the cache."""
+    framing = dataclasses.replace(
+        sources.preprocessing_of(data_config), size=backbone.size, channels=3
+    )
+    pictures = functools.partial(corpus.originals, framing)
+    origin = _origin(corpus.dataset, pictures)
+    key = digest([corpus.dataset.fingerprint, origin, framing.crop, framing.crop_center_y])
+    return cached_features(backbone, key, len(corpus.dataset.images), pictures, "encoding")
+
+
+def cached_features(
+    backbone: Backbone,
+    key: str,
+    count: int,
+    pictures: Pictures,
+    description: str,
+) -> np.ndarray:
+    """The features of `count` pictures, (count, width). Only those not yet kept are computed.
+
+    Args:
+      key: Names the pictures. Equal keys must mean equal pictures.
+      pictures: Streams the uint8 pictures of the ascending rows that it is given.
+      description: The progress bar's label.
+    """
+    name = digest([backbone.fingerprint, backbone.size, key, count])[:32]
+    folder = cache_dir() / "features" / name
+    features = np.empty((count, backbone.width), np.float32)
+    chunks = {
+        folder / f"{at}.npz": np.arange(at, min(at + CHUNK, count)) for at in range(0, count, CHUNK)
+    }
+    with _locked(folder):
+        missing = {
+            path: rows for path, rows in chunks.items() if not _restore(path, rows, features)
+        }
+        if not missing:
+            return features
+        wanted = np.concatenate(list(missing.values()))
+        stream = _stream(backbone, pictures(wanted))
+        with progress(description, count, initial=count - len(wanted), unit="photo") as bar:
+            for path, rows in missing.items():
+                for row in rows:
+                    if (found := next(stream, None)) is None:
+                        raise SpecprivError(f"The data ended at picture {row:,} of {count:,}.")
+                    features[row] = found
+                    bar.update()
+                content = io.BytesIO()
+                np.savez(content, rows=rows, features=features[rows])
+                write_bytes(path, content.getvalue())
+    return features
+
+
+def embed(backbone: Backbone, pictures: Iterable[np.ndarray]) -> np.ndarray:
+    """The features of a stream of (size, size, 1 or 3) pictures, (n, width). Nothing is kept."""
+    return np.fromiter(_stream(backbone, pictures), np.dtype((np.float32, (backbone.width,))))
+
+
+def _origin(dataset: Dataset, pictures: Pictures) -> str:
+    """Tells apart originals that are alike at the small size that the fingerprint sees."""
+    folder = Path(getattr(dataset.images, "filename", None) or "").parent
+    if folder.resolve() == sources.decoded_dir(folder.name).resolve():
+        return folder.name  # a hash of the source files' names, sizes and times
+    sample = np.unique(np.linspace(0, len(dataset.images) - 1, _SAMPLE, dtype=int))
+    return digest(np.stack(list(pictures(sample))))
+
+
+def _locked(folder: Path) -> AbstractContextManager:
+    """Holds `folder` for this caller. The system lets go of it if the process is killed."""
+    lock = FileLock(folder / "lock")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            return lock.acquire(timeout=_QUIET_SECONDS)
+        except Timeout:
+            say("Waiting for another process, which is encoding the same photos.")
+            return lock.acquire()
+
+
+def _restore(path: Path, rows: np.ndarray, features: np.ndarray) -> bool:
+    """Fills `features[rows]` from a chunk, unless it is absent or fails the archive's checksum."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as chunk:
+            features[rows] = chunk["features"].reshape(len(rows), features.shape[1])
+            return np.array_equal(chunk["rows"], rows)
+    except Exception:  # damage to a zip's or an array's header raises errors of many kinds
+        return False
+
+
+def _stream(backbone: Backbone, pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each picture's features. The next batch is decoded while the devices work on this one."""
+    mesh = Mesh(np.array(devices.local()), (devices.AXIS,))
+    most = _CPU_BATCH if compute.on_cpu() else _ACCELERATOR_BATCH
+    size = mesh.size * max(1, min(most, most * 112**2 // backbone.size**2))
+    params = jax.device_put(backbone.params, NamedSharding(mesh, PartitionSpec()))
+    remaining = iter(pictures)
+
+    def submit() -> tuple[Array, int] | None:
+        batch = list(itertools.islice(remaining, size))
+        if not batch:
+            return None
+        padded = np.stack(batch + batch[-1:] * (size - len(batch)))
+        return _on_devices(backbone, mesh, params, padded), len(batch)
+
+    ahead = submit()
+    while ahead:
+        (result, count), ahead = ahead, submit()
+        features = np.asarray(result)[:count]
+        if not np.isfinite(features).all():
+            raise SpecprivError("The encoder gives features that are not finite numbers.")
+        yield from features
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _on_devices(backbone: Backbone, mesh: Mesh, params: Params, images: Array) -> Array:
+    whole, split = PartitionSpec(), PartitionSpec(devices.AXIS)
+    shared = jax.shard_map(
+        backbone.__call__, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+    )
+    with jax.default_matmul_precision("highest"):  # an accelerator must agree with the client
+        return shared(params, images)

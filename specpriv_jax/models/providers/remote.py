@@ -1,0 +1,102 @@
+"""A model at a live endpoint under the Open Inference Protocol."""
+
+import functools
+import urllib.parse
+from typing import Any
+
+import numpy as np
+
+from specpriv_jax.client.transport import is_loopback
+from specpriv_jax.common.console import say
+from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.stage import Results
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.endpoint import Endpoint, model_url
+from specpriv_jax.models.providers.base import Classify, Given, Served
+from specpriv_jax.models.providers.ledger import Ledger
+from specpriv_jax.models.providers.live import Live
+from specpriv_jax.models.providers.view import Layout, layouts
+
+
+class Remote(Live):
+    """It has no gradients. A finished stage contacts it only when it is asked about a picture."""
+
+    is_remote = True
+
+    @staticmethod
+    def claims(given: Given) -> bool:
+        """Any address."""
+        return isinstance(given, str) and "://" in given
+
+    @property
+    def name(self) -> str:
+        """The model's address."""
+        if not (url := self.reopened()):
+            raise self._not_passed()
+        return model_url(str(url))
+
+    def reopened(self) -> Given | None:
+        """The address that was passed, or else the stage's."""
+        return self.brief.given or self._stored_name or None
+
+    def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
+        """Sends it every photo once, and records its answers and what input it takes."""
+        results = super().fit(task, corpus, loop, seed)
+        endpoint = self._endpoint
+        return results | {"input": [endpoint.input_name, endpoint.input_type, endpoint.input_shape]}
+
+    def export(self, framed: bool = False) -> Served | None:
+        """A description by which a server forwards its pictures to the endpoint."""
+        return self._served(self._endpoint.describe(), None, framed)
+
+    @functools.cached_property
+    def _endpoint(self) -> Endpoint:
+        settings = self.brief.settings
+        endpoint = functools.partial(
+            Endpoint,
+            self.name,
+            output_name=settings.output_name,
+            request_size=settings.request_size,
+            timeout=settings.timeout,
+            retries=settings.retries,
+        )
+        if not self._is_as_stored:
+            return endpoint().with_metadata()
+        name, kind, shape = self.brief.stage.results["input"]
+        return endpoint(name, kind, tuple(shape))
+
+    @property
+    def _is_as_stored(self) -> bool:
+        return self.name == self._stored_name and self._is_described_as_stored
+
+    def _layouts(self) -> list[Layout]:
+        shape = [size if size > 0 else None for size in self._endpoint.input_shape]
+        return layouts(shape, "INT" in self._endpoint.input_type, self.brief.settings)
+
+    def _run(self, inputs: np.ndarray) -> np.ndarray:
+        return self._endpoint(inputs)
+
+    def _in_jax(self) -> tuple[Classify, Any]:
+        raise SpecprivError("An endpoint gives no gradients.")
+
+    def _obstacle(self, corpus: Corpus, outputs: np.ndarray) -> str | None:
+        return "it is an endpoint"
+
+    @property
+    def _batch_size(self) -> int:
+        return self._endpoint.batch
+
+    def _collect(self, corpus: Corpus, ledger: Ledger) -> None:
+        count, address = len(corpus.dataset.images), urllib.parse.urlsplit(self.name)
+        kept = f" The answers for {len(ledger):,} more are kept from before." if len(ledger) else ""
+        say(f"task model: sending {count - len(ledger):,} photos to {self.name}.{kept}")
+        if address.scheme == "http" and not is_loopback(str(address.hostname)):
+            say("Warning: the photos and any token travel unencrypted. Use an https address.")
+        try:
+            super()._collect(corpus, ledger)
+        except SpecprivError as error:
+            raise SpecprivError(
+                f"{error} The answers for {len(ledger):,} of {count:,} photos are kept: run the "
+                "same command again to go on."
+            ) from error

@@ -1,0 +1,80 @@
+"""Finds a run's data again, and makes sure that it is the same data."""
+
+import dataclasses
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from specpriv_jax.data import arrays, cache, sources
+from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.data.records import Dataset, Transform
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.pipeline.layout import RunFolder
+from specpriv_jax.settings.data import DataConfig
+
+ARRAYS = "<arrays>"  # `data.source` of a run that holds its own copy of the user's arrays
+NEW_DATA = ".new-data"  # where arrays wait in a run until they are accepted
+
+
+def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, Any]) -> Path:
+    """Decodes the arrays beside the run's own copy; `adopt` replaces that if they are accepted."""
+    folder = run.path / NEW_DATA
+    shutil.rmtree(folder, ignore_errors=True)
+    preprocessing = sources.preprocessing_of(config)
+    cache.write(arrays.read(data, config), preprocessing, config.max_images, folder)
+    return folder
+
+
+def adopt(run: RunFolder, folder: Path) -> None:
+    """Makes the decoded arrays in `folder` the run's own copy."""
+    target = run.path / "data"
+    if folder != target:
+        shutil.rmtree(target, ignore_errors=True)
+        (shutil.move if folder.parent == run.path else shutil.copytree)(folder, target)
+
+
+def locate(run: RunFolder, config: DataConfig) -> Path:
+    """The source decoded as it is now or, if it is gone, the copy that the run was trained on."""
+    if config.source == ARRAYS:
+        if not (run.path / "data").is_dir():
+            raise SpecprivError(f"{run.path} has lost its copy of the arrays; pass them again.")
+        return run.path / "data"
+    if run.begun and run.data_config == config:
+        return sources.locate(config, run.record["data"]["cache"])
+    return sources.decode(config)
+
+
+def open_corpus(
+    run: RunFolder, config: DataConfig, given: str | Path | Mapping[str, Any] | None = None
+) -> Corpus:
+    """The data that the run was trained on. `given` is where it is now, or the user's arrays."""
+    if isinstance(given, str | Path):
+        config = dataclasses.replace(config, source=sources.named_by_user(given))
+    dataset = cache.read(locate(run, config))
+    require_same(run, dataset, config.source)
+
+    def originals(transform: Transform, rows: np.ndarray) -> Iterator[np.ndarray]:
+        if config.source != ARRAYS:
+            return sources.originals(config, dataset, transform, rows)
+        if not isinstance(given, Mapping):
+            raise SpecprivError(
+                "A run keeps only small copies of arrays, and this needs the original images. "
+                "Pass them again as data=..., or use the run that `train` returned."
+            )
+        return sources.originals(
+            config, dataset, transform, rows, source=arrays.read(given, config)
+        )
+
+    return Corpus(dataset, run.splits(), run.record["data"]["hash"], originals)
+
+
+def require_same(run: RunFolder, dataset: Dataset, source: str) -> None:
+    """Refuses data whose content is not what the run recorded."""
+    if dataset.fingerprint != run.record["data"]["fingerprint"]:
+        raise SpecprivError(
+            f"The data in {source} differs from the data that {run.path} was trained on. Pass "
+            "the original as --data, or start a new run with another --out."
+        )

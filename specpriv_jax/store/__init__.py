@@ -1,1 +1,0 @@
-"""The folder of a run. It knows no kind of encoder, task model or release."""

@@ -1,0 +1,77 @@
+import jax
+import numpy as np
+import pytest
+from task_models import PHOTOS, REDDER, ROWS, corpus_of, fitted, gradient_of, margins, provider_of
+
+from specpriv_jax import SpecprivError
+from specpriv_jax.client.sessions import session_of
+from specpriv_jax.models.onnx_io.runtime import run_model
+from specpriv_jax.models.providers.function import Function
+from specpriv_jax.models.providers.trained import Trained
+
+
+def in_jax(images):
+    return jax.numpy.mean(images[..., 0] - images[..., 2], (1, 2))
+
+
+def in_python(images):
+    return [[float(image[..., 2].mean()), float(image[..., 0].mean())] for image in images]
+
+
+def test_a_jax_function_has_gradients_and_exports(tmp_path):
+    provider = fitted(Function, tmp_path, in_jax, size=(16,))
+    np.testing.assert_allclose(gradient_of(provider), [1, 0, -1], atol=1e-4)
+    served = provider.export()
+    outputs = run_model(session_of(served.model, "model"), np.asarray(served.prepare(PHOTOS)))
+    np.testing.assert_allclose(margins(served.logits(outputs)), REDDER, atol=1e-4)
+    for other in (None, in_python):
+        with pytest.raises(SpecprivError, match="function in_jax"):
+            provider_of(Function, tmp_path, other, size=(16,)).network()
+
+
+def test_any_other_function_is_needed_only_where_it_is_run(tmp_path):
+    provider = fitted(Function, tmp_path, in_python)
+    np.testing.assert_allclose(margins(provider.ask(PHOTOS)), REDDER, atol=1e-4)
+    bare = provider_of(Function, tmp_path)
+    network, params = bare.network()
+    np.testing.assert_allclose(margins(bare.answers(None, ROWS)), REDDER, atol=1e-4)
+    assert not bare.has_gradients and not bare.can_be_asked and bare.export() is None
+    assert bare.truth("hue", corpus_of()).classes == ("blue", "red")
+    with pytest.raises(SpecprivError, match="function in_python"):
+        network(params, PHOTOS)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.zeros((1, 2)), "a row for each image"),
+        (lambda x: ["cat"] * len(x), "gave no scores"),
+        (lambda x: np.full((len(x), 2), np.nan), "not all finite"),
+        (lambda x: np.zeros((len(x), min(len(x), 3))), "3 outputs for an image, where it gave 2"),
+    ],
+)
+def test_a_function_that_gives_no_scores_is_refused(tmp_path, function, message):
+    with pytest.raises(SpecprivError, match=message):
+        fitted(Function, tmp_path, function)
+
+
+def test_a_pytorch_module_is_run_for_inference_and_left_as_it_was(tmp_path):
+    torch = pytest.importorskip("torch")
+    layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Dropout()
+    module = torch.nn.Sequential(*layers, torch.nn.Linear(3, 1, bias=False)).double()
+    module[3].weight.data[:] = torch.tensor([1, 0, -1])
+    module[0].eval()
+    provider = fitted(Function, tmp_path, module)
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-4)
+    assert [layer.training for layer in module] == [False, True, True, True]
+    module[3].weight.data *= 2
+    assert provider_of(Function, tmp_path, module).identity() != provider.identity()
+
+
+def test_a_trained_model_exports_what_it_answers(tmp_path):
+    settings = {"widths": (8, 8), "batch_size": 16, "learning_rate": 0.005}
+    provider = fitted(Trained, tmp_path, **settings)
+    served = provider.export()
+    outputs = run_model(session_of(served.model, "model"), np.asarray(served.prepare(PHOTOS)))
+    np.testing.assert_allclose(outputs, provider.answers(corpus_of(), ROWS), atol=1e-4)
+    assert np.mean((margins(outputs) > 0) == (REDDER > 0)) > 0.7

@@ -1,0 +1,120 @@
+import jax
+import numpy as np
+import pytest
+from scipy import special
+from task_models import (
+    MEANS,
+    PHOTOS,
+    REDDER,
+    ROWS,
+    corpus_of,
+    fitted,
+    gradient_of,
+    margins,
+    provider_of,
+    write_graph,
+)
+
+from specpriv_jax import SpecprivError
+from specpriv_jax.client.sessions import session_of
+from specpriv_jax.models.onnx_io import operators
+from specpriv_jax.models.onnx_io.conversion import to_onnx
+from specpriv_jax.models.onnx_io.runtime import run_model
+from specpriv_jax.models.providers.graph import OnnxModel
+
+W = np.float32([[0, 1], [0, 0], [1, 0]])  # the logits are the mean of blue and the mean of red
+PLAIN = "m = ReduceMean<axes=[2,3], keepdims=0>(x)  y = MatMul(m, w)"
+BYTES = "f = Cast<to=1>(x)  m = ReduceMean<axes=[1,2], keepdims=0>(f)  y = MatMul(m, w)"
+OLD_SOFTMAX = (
+    "m = ReduceMean<axes=[2,3], keepdims=0>(x)  l = MatMul(m, w)  u = Unsqueeze<axes=[2,3]>(l)"
+    "  y = Softmax(u)"
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "signature", "options"),
+    [
+        (PLAIN, "(float[4,3,32,32] x) => (float[4,2] y)", {}),
+        (PLAIN, "(float[-1,3,32,32] x) => (float[-1,2] y)", {}),
+        (PLAIN, "(float16[N,3,32,32] x) => (float16[N,2] y)", {"w": np.float16(W)}),
+        (PLAIN, "(double[N,3,32,32] x) => (double[N,2] y)", {"w": np.float64(W)}),
+        (BYTES, "(uint8[N,32,32,3] x) => (float[N,2] y)", {"w": W / 255}),
+        (BYTES, "(float[N,H,W,C] x) => (float[N,2] y)", {}),
+        (
+            PLAIN + " a = ArgMax<axis=1>(y)",
+            "(float[N,C,H,W] x) => (int64[N,1] a, float[N,2] y)",
+            {},
+        ),
+        (OLD_SOFTMAX, "(float[N,3,32,32] x) => (float[N,2,1,1] y)", {"opset": 11}),
+    ],
+    ids=["fixed", "minus one", "half", "double", "bytes", "free last", "index first", "opset 11"],
+)
+def test_every_form_of_graph_answers_has_gradients_and_exports(tmp_path, body, signature, options):
+    path = write_graph(tmp_path / "model.onnx", body, signature, **{"w": W, **options})
+    fitted(OnnxModel, tmp_path, path, size=(32,))
+    content = path.read_bytes()
+    path.unlink()
+    provider = provider_of(OnnxModel, tmp_path, size=(32,))
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=2e-3)
+    np.testing.assert_allclose(gradient_of(provider), [1, 0, -1], atol=1e-3)
+    served = provider.export()
+    _, inputs = to_onnx(served.prepare, np.float32(PHOTOS[:5] / 255), ("a", "b"))
+    outputs = run_model(session_of(served.model, "model"), inputs, served.output)
+    np.testing.assert_allclose(margins(served.logits(outputs)), REDDER[:5], atol=2e-3)
+    assert served.model == content
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [("Sinh", "lacks its ONNX operators Sinh"), ("Tanh", "differ"), ("Floor", "all zero")],
+)
+def test_a_graph_without_gradients_still_answers(tmp_path, capsys, monkeypatch, layer, reason):
+    monkeypatch.setitem(operators.OPERATORS, "Tanh", jax.numpy.sin)
+    body = PLAIN.replace("y =", "l =") + f" y = {layer}(l)"
+    provider = fitted(
+        OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", body, w=W * np.float32(np.pi))
+    )
+    expected = margins(getattr(np, layer.lower())(np.pi * MEANS @ W))
+    assert not provider.has_gradients and reason in capsys.readouterr().err
+    network, params = provider.network()
+    for logits in (
+        provider.answers(None, ROWS),
+        provider.ask(PHOTOS),
+        jax.jit(network)(params, PHOTOS),
+    ):
+        np.testing.assert_allclose(margins(logits), expected, atol=1e-3)
+
+
+def test_an_output_is_picked_and_a_large_head_is_grouped(tmp_path):
+    wide = np.random.default_rng(0).normal(size=(3, 2000)).astype(np.float32)
+    signature = "(float[N,3,32,32] x) => (float[N,2] y, float[N,2000] z)"
+    path = write_graph(tmp_path / "model.onnx", PLAIN + " z = MatMul(m, v)", signature, w=W, v=wide)
+    with pytest.raises(SpecprivError, match="2,000 outputs"):
+        fitted(OnnxModel, tmp_path, path, output_name="z")
+    with pytest.raises(SpecprivError, match="Known: y, z"):
+        fitted(OnnxModel, tmp_path, path, output_name="logits")
+    groups = {"red": "3,7,20-22", "blue": "1999"}
+    provider = fitted(OnnxModel, tmp_path, path, output_name="z", groups=groups)
+    chances = special.softmax(MEANS @ wide, 1)
+    expected = np.log(chances[:, [3, 7, 20, 21, 22]].sum(1) / chances[:, 1999])
+    served = provider.export()
+    _, exported = to_onnx(served.logits, np.float32(MEANS @ wide), ("outputs", "logits"))
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), expected, atol=1e-4)
+    np.testing.assert_allclose(margins(exported), expected, atol=1e-4)
+    assert served.output == "z" and provider.truth("hue", corpus_of()).classes == ("blue", "red")
+
+
+def test_a_stage_of_version_0_1_has_gradients(tmp_path):
+    stage = fitted(
+        OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W)
+    ).brief.stage
+    newer = ("layout", "width", "has_gradients")
+    stage.finish({key: value for key, value in stage.results.items() if key not in newer}, 0)
+    np.testing.assert_allclose(gradient_of(provider_of(OnnxModel, tmp_path)), [1, 0, -1], atol=1e-3)
+
+
+def test_a_changed_copy_is_refused(tmp_path):
+    fitted(OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W))
+    write_graph(tmp_path / "stage/model.onnx", PLAIN, w=-W)
+    with pytest.raises(SpecprivError, match="not the model that was imported"):
+        provider_of(OnnxModel, tmp_path).network()

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from scipy import special
+from task_models import NAMES, PHOTOS, REDDER, ROWS, corpus_of, fitted, margins, provider_of
+
+from specpriv_jax import SpecprivError
+from specpriv_jax.models.providers.recorded import Recorded
+
+CHANCES = special.expit(5 * REDDER)
+
+
+def written(tmp_path, header, row, encoding="utf-8"):
+    lines = [row(name, chance) for name, chance in zip(NAMES, CHANCES, strict=True)]
+    path = tmp_path / "answers.csv"
+    path.write_text("\n".join([header, *reversed(lines)]), encoding)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "encoding"),
+    [
+        ("file,Red,Blue", lambda name, p: f"{name},{p},{1 - p}", "utf-8-sig"),
+        ("file,blue,red", lambda name, p: f"{name},3,{3 + special.logit(p)}", "utf-8"),
+        ("file,red", lambda name, p: f"/elsewhere/{name},{p}", "utf-8"),
+        ("file,blue", lambda name, p: f"{name},{1 - p}", "utf-8"),
+        ("file,score", lambda name, p: f"{name},{special.logit(p)}", "utf-8"),
+        (
+            "File;blue;red",
+            lambda name, p: f"{name};" + f"{100 - 100 * p:.4f};{100 * p:.4f}".replace(".", ","),
+            "utf-16",
+        ),
+    ],
+    ids=["probabilities", "logits", "second class", "first class", "one logit", "percentages"],
+)
+def test_scores_in_any_notation_give_the_same_logits(tmp_path, header, row, encoding):
+    path = written(tmp_path, header, row, encoding)
+    fitted(Recorded, tmp_path, path)
+    path.unlink()
+    provider = provider_of(Recorded, tmp_path)
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), 5 * REDDER, atol=1e-3)
+    assert provider.truth("hue", corpus_of()).classes == ("blue", "red")
+
+
+def test_bare_answers_need_not_use_every_class(tmp_path):
+    path = written(
+        tmp_path, "file,answer", lambda name, p: f"{name},{'Red' if p > 0.5 else 'blue'}"
+    )
+    corpus = corpus_of(("blue", "green", "red"), np.where(ROWS % 9, 2 * (REDDER > 0), 1))
+    provider = fitted(Recorded, tmp_path, path, corpus)
+    assert provider.truth("hue", corpus).classes == ("blue", "green", "red")
+    np.testing.assert_array_equal(provider.answers(None, ROWS).argmax(1), 2 * (REDDER > 0))
+    assert not provider.has_gradients and provider.export() is None
+    with pytest.raises(SpecprivError, match="cannot see a new picture"):
+        provider.ask(PHOTOS)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "message"),
+    [
+        (
+            "file,red",
+            lambda name, p: "" if name < "002" else f"{name},{p}",
+            "2 of 150 photos, such as 000.png, 001.png",
+        ),
+        (
+            "file,blue,red",
+            lambda name, p: f"{name},0,{'' if name == '007.png' else p}",
+            "1 of 150 photos, such as 007.png",
+        ),
+        ("file,guess", lambda name, p: f"{name},red", "'red' is not a number"),
+        ("file,blue,rde", lambda name, p: f"{name},{1 - p},{p}", "Did you mean 'rde'"),
+    ],
+)
+def test_a_table_with_gaps_or_slips_is_refused(tmp_path, header, row, message):
+    with pytest.raises(SpecprivError, match=message):
+        fitted(Recorded, tmp_path, written(tmp_path, header, row))

@@ -1,0 +1,148 @@
+import concurrent.futures
+import http.server
+import json
+import threading
+import time
+
+import numpy as np
+import pytest
+from task_models import COUNT, PHOTOS, REDDER, ROWS, fitted, margins, provider_of
+
+from specpriv_jax import SpecprivError
+from specpriv_jax.models.endpoint import TOKEN_VARIABLE, Endpoint
+from specpriv_jax.models.providers.remote import Remote
+
+INPUTS = np.float32(PHOTOS[:6] / 255).transpose(0, 3, 1, 2)
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    """Gives the means of blue and red, unless the server's `script` holds another reply."""
+
+    def do_GET(self):
+        self.reply(200, {"name": "hue", "inputs": self.server.inputs})
+
+    def do_POST(self):
+        (given,) = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["inputs"]
+        self.server.requests.append((self.path, self.headers["Authorization"], given["shape"][0]))
+        if reply := self.server.script(len(self.server.requests)):
+            return self.reply(*reply)
+        x = np.reshape(given["data"], given["shape"])
+        x = x.transpose(0, 3, 1, 2) / 255 if given["datatype"] == "UINT8" else x
+        means = x.mean((2, 3))[:, [2, 0]]
+        index = tensor(means.argmax(1), "INT64") | {"name": "index"}
+        self.reply(200, {"outputs": [index, tensor(means)]})
+
+    def reply(self, status, body, headers=()):
+        self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def tensor(values, datatype="FP32"):
+    return {
+        "name": "y",
+        "datatype": datatype,
+        "shape": values.shape,
+        "data": values.ravel().tolist(),
+    }
+
+
+@pytest.fixture
+def server():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.inputs = [{"name": "x", "datatype": "FP32", "shape": [-1, 3, 32, 32]}]
+        server.requests, server.script = [], lambda number: None
+        server.url = f"http://127.0.0.1:{server.server_port}/v2/models/hue"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_answers_are_kept_as_they_arrive_and_the_token_is_not(
+    server, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv(TOKEN_VARIABLE, "sesame")
+    server.script = lambda number: number > 11 and (500, {"error": "sesame is out of memory"})
+    with pytest.raises(SpecprivError, match=r"500: \[token\] is out of memory.*40 of 150 photos"):
+        fitted(Remote, tmp_path, f"{server.url}/infer", retries=1)
+    assert f"sending 150 photos to {server.url}." in capsys.readouterr().err
+    with next(tmp_path.glob(".answers-*")).open("ab") as ledger:
+        ledger.write(b"torn")
+    server.requests, server.script = [], lambda number: None
+    fitted(Remote, tmp_path, request_size=32)
+    assert "sending 110 photos" in capsys.readouterr().err
+    assert [count for *_, count in server.requests[1:]] == [32, 32, 32, COUNT - 40 - 96]
+    assert {request[:2] for request in server.requests} == {
+        ("/v2/models/hue/infer", "Bearer sesame")
+    }
+
+    server.requests.clear()
+    provider = provider_of(Remote, tmp_path, server.url)
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
+    provider.network()
+    description = json.dumps(provider.export().model)
+    assert not server.requests and not provider.has_gradients
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"sesame" not in stored + description.encode()
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        parts = pool.map(Endpoint.from_description(json.loads(description)), np.split(INPUTS, 3))
+    np.testing.assert_allclose(margins(np.concatenate(list(parts))), REDDER[:6], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "inputs", [[], [{"name": "x", "datatype": "UINT8", "shape": [64, 32, 32, 3]}]]
+)
+def test_the_input_follows_the_metadata(server, tmp_path, inputs):
+    server.inputs = inputs
+    provider = fitted(Remote, tmp_path, server.url, size=(32,), request_size=50)
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
+    assert {count for *_, count in server.requests[1:]} == {64 if inputs else 50}
+
+
+def test_a_busy_server_is_given_the_pause_that_it_asks_for(server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    server.script = lambda number: number == 1 and (429, {}, [("Retry-After", "7")])
+    np.testing.assert_allclose(margins(Endpoint(server.url)(INPUTS)), REDDER[:6], atol=1e-5)
+    assert pauses == [7]
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ((307, {}, [("Location", "/elsewhere")]), "answered 307"),
+        ((401, {"error": "who\x1b[2J"}), rf"401: who\[2J\. Check the token in {TOKEN_VARIABLE}"),
+        ((200, [1, 2]), "JSON"),
+        ((200, {"predictions": [1]}), "no output of real numbers"),
+        ((200, {"outputs": [tensor(np.ones((4, 2))) | {"shape": [4, 3]}]}), "fit its shape"),
+        ((200, {"outputs": [tensor(np.ones((1, 2)))]}), "a row for each image"),
+        ((200, {"outputs": [tensor(np.full((4, 2), None))]}), "not all finite"),
+    ],
+)
+def test_another_kind_of_answer_is_refused_at_once(server, reply, message):
+    server.script = lambda number: reply
+    with pytest.raises(SpecprivError, match=message):
+        Endpoint(server.url)(INPUTS)
+    assert len(server.requests) == 1
+
+
+def test_a_silent_server_is_given_up(server):
+    released = threading.Event()
+    server.script, server.handle_error = lambda number: not released.wait(), lambda *_: None
+    try:
+        with pytest.raises(SpecprivError, match=r"within 0\.2 seconds"):
+            Endpoint(server.url, timeout=0.2, retries=1)(INPUTS)
+    finally:
+        released.set()
+
+
+@pytest.mark.parametrize("form", ["http://me:sesame@{}", "http://{}?key=sesame"])
+def test_credentials_in_an_address_are_refused_and_not_shown(server, tmp_path, form):
+    with pytest.raises(SpecprivError, match=TOKEN_VARIABLE) as refusal:
+        fitted(Remote, tmp_path, form.format(server.url.removeprefix("http://")))
+    assert "sesame" not in str(refusal.value)
