@@ -99,9 +99,13 @@ def evaluate(
     full: Annotated[
         bool, typer.Option("--full", help="Add the slow parts: baselines and image attackers.")
     ] = False,
-    no_images: Annotated[
-        bool, typer.Option("--no-images", help="Leave all pictures of the data out of the report.")
-    ] = False,
+    images: Annotated[
+        bool | None,
+        typer.Option(
+            "--images/--no-images",
+            help="Put pictures of the data in the report. By default only built-in data shows.",
+        ),
+    ] = None,
     no_figures: Annotated[
         bool, typer.Option("--no-figures", help="Stop after the verdict: no curves and no plots.")
     ] = False,
@@ -116,7 +120,7 @@ def evaluate(
         task=task,
         data=data,
         full=full,
-        images=not no_images,
+        images=images,
         figures=not no_figures,
         on_verdict=None if as_json else _show_verdict,
     )
@@ -148,11 +152,11 @@ def compare(
 def protect(
     run: RunPath,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
-    out: Annotated[Path, typer.Option(help="The folder for <stem>.upload and <stem>.png.")],
+    out: Annotated[Path, typer.Option(help="The folder for each <stem>.upload.")],
     task: Tasks = None,
     release: Release = None,
 ) -> None:
-    """Write each image's upload, and what the server would decode from it."""
+    """Write each image's upload, and the server's picture of it where that is nobody's photo."""
     _configure()
     from specpriv_jax.client.finding import find_images
     from specpriv_jax.deploy.protecting import protect_files

@@ -45,6 +45,16 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def require_tls(url: str, plain_http: bool, option: str) -> None:
+    """Refuses plain HTTP that leaves this machine, unless the user allowed it with `option`."""
+    parts = urllib.parse.urlsplit(url)
+    if parts.scheme != "https" and not plain_http and not is_loopback(parts.hostname or ""):
+        raise SpecprivError(
+            f"{url} is plain HTTP and not on loopback, so others could read and change what is "
+            f"sent. Use HTTPS, or allow this with {option}."
+        )
+
+
 def address(url: str, route: str = ROUTE) -> urllib.parse.SplitResult:
     """The route under `url`, which may already end in it."""
     try:

@@ -86,3 +86,19 @@ def test_telemetry_is_off_before_onnxruntime_loads(tmp_path):
         [sys.executable, "-c", program], env={"PYTHONPATH": paths}, capture_output=True, text=True
     )
     assert done.stderr == "1\n"
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["example.org", "192.0.2.1", "0.0.0.0", "[::]", "localhost.example", "127.0.0.1.example"],
+)
+def test_plain_http_off_loopback_needs_the_option(host):
+    with pytest.raises(SpecprivError, match="--allow"):
+        transport.require_tls(f"HTTP://{host}:80/localhost", False, "--allow")
+    transport.require_tls(f"http://{host}", True, "--allow")
+    transport.require_tls(f"https://{host}", False, "--allow")
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST", "127.0.0.1", "127.8.9.1", "[::1]"])
+def test_plain_http_on_loopback_needs_none(host):
+    assert transport.require_tls(f"http://{host}:8000", False, "--allow") is None
