@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 
 from specpriv_jax.engine.backend.pooling import max_pool
+from specpriv_jax.errors import unknown
 from specpriv_jax.nets.conv import Conv
 from specpriv_jax.nets.layers import Dense, Pyramid
 from specpriv_jax.nets.spectrum import as_float
@@ -68,7 +69,9 @@ class Classifier:
         """The Flax module that `config.architecture` names."""
         if self.config.architecture == "resnet18":
             return ResNet18(self.classes)
-        return Cnn(self.config.widths, self.classes)
+        if self.config.architecture == "cnn":
+            return Cnn(self.config.widths, self.classes)
+        raise unknown("architecture to train", self.config.architecture, ("cnn", "resnet18"))
 
     def __call__(self, params: dict[str, Any], images: Array) -> Array:
         """Logits (n, classes) of mean zero. `params` holds Flax's collections and `offsets`."""

@@ -1,21 +1,27 @@
 """The settings of the training phases and of the loop that runs them."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, fields
+from typing import Annotated, Literal, get_args, get_origin
 
-from specpriv_jax.settings.fields import (
-    Count,
-    Fraction,
-    Positive,
-    Range,
-    Weight,
-    Width,
-)
+from specpriv_jax.errors import unknown
+from specpriv_jax.settings.fields import Count, Fraction, Positive, Range, Weight, Width
 
 
 @dataclass(frozen=True)
-class OptimizerConfig:
+class _Section:
+    """Checks its choices itself, since `dataclasses.replace` goes around the parser."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, choices = getattr(self, field.name), get_args(field.type)
+            if get_origin(field.type) is Literal and value not in choices:
+                given = value if isinstance(value, str) else type(value).__name__
+                raise unknown(f"value of {field.name}", given, choices)
+
+
+@dataclass(frozen=True)
+class OptimizerConfig(_Section):
     optimizer: Literal["adam", "muon", "rmsprop", "sgd"] = "adam"
     learning_rate: Positive = 1e-3
     decay: Literal["cosine", "constant"] = "cosine"
@@ -98,7 +104,7 @@ class TuningConfig(AugmentedConfig):
 
 
 @dataclass(frozen=True)
-class RuntimeConfig:
+class RuntimeConfig(_Section):
     checkpoint_seconds: Weight = 60.0
     steps_per_dispatch: Annotated[int, Range(1, 1000)] = 10
     precision: Literal["float32", "bfloat16"] = "float32"
