@@ -7,6 +7,7 @@ from typing import Any
 
 from specpriv_jax.data import sources
 from specpriv_jax.models.pretrained import backbones
+from specpriv_jax.pipeline import protections
 from specpriv_jax.pipeline.data import ARRAYS
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.settings.checks import check_config
@@ -19,7 +20,8 @@ from specpriv_jax.settings.sources import read_preset
 def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
     """Weakest first: defaults, the preset, what `basis` has stored, and the explicit settings.
 
-    Naming another preset than the stored one is an explicit choice of all its values.
+    Naming another preset than the stored one is an explicit choice of all its values, except that
+    what protects is kept: a task with no stored settings takes over the other tasks' caps.
     """
     asked = parse(Config, {key: explicit.get(key) for key in ("preset", "task")})
     stored = basis.record["settings"] if basis else {}
@@ -32,8 +34,16 @@ def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
     defaults["data"]["reader"] = basis.data_config.reader if basis else NEWEST_READER
     defaults["releases"] = {name: {} for name in defaults["releases"]}
     layers = [defaults, preset]
+    is_stored = basis is not None and task in basis.tasks() and name == stored.get("preset")
+    if basis and not is_stored:
+        others = [task] if task in basis.tasks() else basis.tasks()
+        kept = protections.inherited({x: basis.task(x).record["settings"] for x in others})
+        removed = {
+            "releases": dict.fromkeys(kept["releases"])
+        }  # the preset's may be of another kind
+        layers += [removed, kept]
     if basis and name == stored.get("preset"):
-        if task in basis.tasks():
+        if is_stored:
             stored = {**stored, **basis.task(task).record["settings"]}
             layers = [{**layer, "releases": {}, "audit": {}} for layer in layers]
         complete = to_plain(parse(Config, stored))  # settings newer than the run get defaults
