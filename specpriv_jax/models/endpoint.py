@@ -30,6 +30,10 @@ _HINTS = {
 }
 
 
+class Unavailable(SpecprivError):
+    """The model did not get to answer."""
+
+
 def model_url(url: str) -> str:
     """A model's address, checked, and without the `/infer` that it may end in."""
     if re.match(r"[^/]*//[^/]*@|[^?]*\?", url):
@@ -46,7 +50,7 @@ class Endpoint:
     Attributes:
       url: The model's address, such as https://host/v2/models/NAME.
       input_shape: With -1 for a free axis.
-      output_name: Which output to use; by default the first of real numbers.
+      output_name: Which output to use; by default the first of real numbers in the first answer.
       request_size: How many inputs go in one request, unless the model's batch is fixed.
     """
 
@@ -58,6 +62,7 @@ class Endpoint:
     request_size: int = 4
     timeout: float = 60.0
     retries: int = 4
+    plain_http: bool = False
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Endpoint":
@@ -70,7 +75,7 @@ class Endpoint:
 
     def describe(self) -> dict[str, Any]:
         """Its fields in JSON's types. The token is not among them."""
-        return dataclasses.asdict(self) | {"input_shape": list(self.input_shape)}
+        return dataclasses.asdict(self) | {"input_shape": list(self.input_shape), **self._chosen}
 
     def with_metadata(self) -> "Endpoint":
         """The same, with the input that the server declares for the model, if it declares one."""
@@ -120,9 +125,10 @@ class Endpoint:
         """The chosen output of an answer for `count` inputs, as (count, outputs)."""
         try:
             real = {out["name"]: out for out in answer["outputs"] if out["datatype"] in _REAL}
-            if real and self.output_name not in (None, *real):
-                raise unknown(f"output of {self.url}", str(self.output_name), map(str, real))
-            chosen = real[self.output_name or next(iter(real))]
+            name = self._chosen.setdefault("output_name", self.output_name or next(iter(real)))
+            if real and name not in real:
+                raise unknown(f"output of {self.url}", str(name), map(str, real))
+            chosen = real[name]
             scores = np.array(chosen["data"], np.float32).reshape(chosen["shape"])
         except (KeyError, OverflowError, StopIteration, TypeError, ValueError) as error:
             raise SpecprivError(
@@ -139,6 +145,11 @@ class Endpoint:
         return scores.reshape(count, -1)
 
     @functools.cached_property
+    def _chosen(self) -> dict[str, str]:
+        """The output that was used first. The protocol lets each answer list them in any order."""
+        return {}
+
+    @functools.cached_property
     def _pool(self) -> urllib3.PoolManager:
         retries = urllib3.Retry(
             self.retries,
@@ -153,14 +164,11 @@ class Endpoint:
 
     def _exchange(self, url: str, body: bytes | None) -> dict[str, Any]:
         """The JSON answer. A redirect is never followed: it could take the photos and the token."""
-        method = "GET" if body is None else "POST"
+        transport.require_tls(url, self.plain_http, "task_model.plain_http=true")
         try:
-            with self._pool.request(
-                method, url, body, headers=_headers(), redirect=False, preload_content=False
-            ) as response:
-                content = response.read(_MAX_ANSWER_BYTES)
+            response, content = self._fetch(url, body)
         except urllib3.exceptions.HTTPError as error:
-            raise SpecprivError(f"{url} {self._failure(error)}") from error
+            raise Unavailable(f"{url} {self._failure(error)}") from error
         try:
             answer = json.loads(content)
         except (RecursionError, ValueError):
@@ -169,10 +177,26 @@ class Endpoint:
             said = isinstance(answer, dict) and (answer.get("error") or answer.get("detail"))
             reason = _printable(str(said or http.client.responses.get(response.status, "")))
             hint = _HINTS.get(response.status, "")
-            raise SpecprivError(f"{url} answered {response.status}: {reason.rstrip('.')}.{hint}")
+            kind = SpecprivError if response.status in (400, 422) else Unavailable
+            raise kind(f"{url} answered {response.status}: {reason.rstrip('.')}.{hint}")
         if not isinstance(answer, dict):
             raise SpecprivError(f"{url} did not answer in the Open Inference Protocol's JSON.")
         return answer
+
+    def _fetch(self, url: str, body: bytes | None) -> tuple[urllib3.BaseHTTPResponse, bytes]:
+        """urllib3 tries again only until an answer begins, and this one is read up to a limit."""
+        method, tries = "GET" if body is None else "POST", self.retries
+        while True:
+            with self._pool.request(
+                method, url, body, headers=_headers(), redirect=False, preload_content=False
+            ) as response:
+                try:
+                    content = response.read(_MAX_ANSWER_BYTES)
+                    response.read(1)  # raises if the body was cut short
+                    return response, content
+                except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ReadTimeoutError):
+                    if (tries := tries - 1) < 0:
+                        raise
 
     def _failure(self, error: Exception) -> str:
         cause = getattr(error, "reason", error)

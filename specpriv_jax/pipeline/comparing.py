@@ -5,6 +5,7 @@ from typing import Any
 
 from specpriv_jax.engine.records import Settings
 from specpriv_jax.engine.stage import StageFolder
+from specpriv_jax.nets import probing
 from specpriv_jax.settings.parse import flatten, parse, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import nest
@@ -43,8 +44,9 @@ def differences(stored: Settings, config: Config) -> list[str]:
 
 def custom_differences(stage: StageFolder, custom: Mapping[str, str]) -> list[str]:
     """Each piece of the user's own code or weights that is not what the stage was built with."""
+    found = probing.changed(stage.custom, custom)
+    named = [key for key in found if not key.endswith(probing.ENDING)]
     return [
-        f"{part}={name} (trained with {stage.custom.get(part, 'the built-in one')})"
-        for part, name in custom.items()
-        if stage.custom.get(part) != name
-    ]
+        f"{key}={custom[key]} (trained with {stage.custom.get(key, 'the built-in one')})"
+        for key in named
+    ] or [f"The {key} (on fixed probes it gives other outputs than in training)" for key in found]

@@ -7,7 +7,9 @@ from specpriv_jax.settings.fields import Fraction, Positive, Range, Width
 from specpriv_jax.settings.training import AugmentedConfig
 
 # These change how answers travel and never what they are, so a resumed run may change them.
-TRANSPORT_KEYS = ("task_model.request_size", "task_model.timeout", "task_model.retries")
+TRANSPORT_KEYS = tuple(
+    f"task_model.{key}" for key in ("request_size", "timeout", "retries", "plain_http")
+)
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,4 @@ class TaskModelConfig(AugmentedConfig):
     request_size: Annotated[int, Range(1, 1024)] = 4
     timeout: Annotated[float, Range(0, 3600, above=True)] = 60.0
     retries: Annotated[int, Range(0, 10)] = 4
+    plain_http: bool = False

@@ -17,7 +17,7 @@ from specpriv_jax.models.providers.calling import Absent
 from specpriv_jax.models.providers.head import Head
 from specpriv_jax.models.providers.live import Live
 from specpriv_jax.models.providers.view import Layout, sides
-from specpriv_jax.nets import custom
+from specpriv_jax.nets import custom, probing
 from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array
@@ -45,8 +45,6 @@ def _rows(outputs: Any, count: int) -> Any:
 
 class Function(Live):
     """A run stores no code, so the function must be passed again wherever it is to be run."""
-
-    resumes = False  # its code may have been edited under the same name
 
     @staticmethod
     def claims(given: Given) -> bool:
@@ -157,4 +155,9 @@ class Function(Live):
         """Every use of the finished stage on new pictures comes here, so others are refused."""
         if self.name != self._stored_name:
             raise SpecprivError(self._absence)
+        if probing.changed(self.brief.stage.custom, self.identity()):
+            raise SpecprivError(
+                f"The function {self.name} gives other outputs on fixed probes than the one that "
+                "this task was trained with. Pass the original, or train a new run."
+            )
         return super()._head

@@ -25,6 +25,8 @@ MODEL_FILE = "model.onnx"  # the run's own copy, in the stage's folder
 class OnnxModel(Live):
     """Any graph of one batch of images that onnxruntime runs."""
 
+    is_probed = False
+
     @staticmethod
     def claims(given: Given) -> bool:
         """Any file that is no table."""

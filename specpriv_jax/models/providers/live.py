@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import special
 
 from specpriv_jax.common.console import progress, say
 from specpriv_jax.common.files import digest
@@ -18,11 +19,13 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.providers import common
 from specpriv_jax.models.providers.base import Classify, Served
 from specpriv_jax.models.providers.calling import Composed, Outside, obstacle_to_gradients
-from specpriv_jax.models.providers.ledger import Ledger
+from specpriv_jax.models.providers.kept import KeptOutputs
 from specpriv_jax.models.providers.own import Own
 from specpriv_jax.models.providers.review import CHECK_INPUT
 from specpriv_jax.models.providers.view import Layout, View
+from specpriv_jax.nets import probing
 
+BEHAVIOUR = f"task model's {probing.ENDING}"
 _BATCH_VALUES, _LARGEST_BATCH = 1_300_000, 128  # a batch is 8 photos of 224 pixels
 _CHECKED_PHOTOS = 4, 32  # the fewest and the most on which JAX is compared with the model
 
@@ -30,7 +33,7 @@ _CHECKED_PHOTOS = 4, 32  # the fewest and the most on which JAX is compared with
 class Live(Own):
     """A kind says how its model is tried out and run, and how that is done in JAX if it can be."""
 
-    resumes = True  # whether `name` is sure enough to go on from an interrupted pass
+    is_probed = True  # whether another model can have the same `name`
 
     @abc.abstractmethod
     def _layouts(self) -> list[Layout]:
@@ -49,6 +52,10 @@ class Live(Own):
         """Whether `ask` works."""
         return True
 
+    def identity(self) -> dict[str, str]:
+        """The model's `name` and, where that cannot tell it from another, its behaviour."""
+        return {"model": self.name} | ({BEHAVIOUR: self._behaviour} if self._behaviour else {})
+
     @property
     def view(self) -> View:
         """How it frames a photo and scales its pixels."""
@@ -61,14 +68,17 @@ class Live(Own):
 
     def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
         """Records its answers on every original photo, and finds out whether it has gradients."""
-        ledger = self._ledger(corpus)
-        self._collect(corpus, ledger)
-        outputs = ledger.read()
+        kept = self._kept(corpus)
+        self._collect(corpus, kept)
+        if self._behaviour and not probing.alike(self._behaviour, self._probe()):
+            kept.discard()
+            raise SpecprivError("The task model was replaced while it answered. Train again.")
+        outputs = kept.read()
         results = self._record(task, corpus, outputs)
         if obstacle := self._obstacle(corpus, outputs):
             say(f"task model: no gradients ({obstacle}), so an imitation stands in where needed.")
         del outputs  # Windows cannot delete a file that is mapped
-        ledger.discard()
+        kept.discard()
         return results | {"layout": self.view.layout._asdict(), "has_gradients": not obstacle}
 
     def network(self, framed: bool = False) -> tuple[Classify, Any]:
@@ -101,6 +111,24 @@ class Live(Own):
             except SpecprivError as failure:
                 failures.append(failure)
         raise failures[0]
+
+    @functools.cached_property
+    def _behaviour(self) -> str:
+        """Empty where the model cannot be asked, or answers at random, or its stage holds none."""
+        stage = self.brief.stage
+        if not (self.is_probed and self.can_be_asked):
+            return ""
+        if stage.hash:
+            return self._probe() if BEHAVIOUR in stage.custom else ""
+        first, second = self._probe(), self._probe()
+        return first if probing.alike(first, second) else ""
+
+    def _probe(self) -> str:
+        with jax.default_matmul_precision("highest"):
+            outputs = self._outputs(probing.pictures(self.view.shape))
+        if outputs.min() >= 0 and outputs.max() <= 1:  # probabilities near 0 and 1 all look alike
+            outputs = special.logit(outputs.clip(1e-4, 1 - 1e-4))
+        return probing.behaviour(outputs)
 
     @property
     def _is_as_stored(self) -> bool:
@@ -135,25 +163,25 @@ class Live(Own):
     def _outside(self) -> Classify:
         return Outside(self._run, self.width)
 
-    def _ledger(self, corpus: Corpus) -> Ledger:
+    def _kept(self, corpus: Corpus) -> KeptOutputs:
         """It lies beside the stage, so that it outlasts a change to how the outputs are read."""
         described = (*common.FRAMING, *common.PIXELS, "output_name")
         shown = {name: getattr(self.brief.settings, name) for name in described}
         crop = self.brief.data.crop, self.brief.data.crop_center_y
         form = self.view.layout, self.width
         key = digest([self.name, corpus.dataset.fingerprint, shown, crop, form])
-        ledger = Ledger(self.brief.stage.folder.with_name(f".answers-{key[:16]}"), self.width)
-        if not self.resumes:
-            ledger.discard()
-        return ledger
+        path = self.brief.stage.folder.with_name(f".answers-{key[:16]}")
+        if self.is_probed and not self._behaviour:  # nothing tells whose answers they are
+            path.unlink(missing_ok=True)
+        return KeptOutputs(path, self.width, self._behaviour)
 
-    def _collect(self, corpus: Corpus, ledger: Ledger) -> None:
-        """Adds to `ledger` the outputs for the photos that it lacks."""
-        count, done = len(corpus.dataset.images), len(ledger)
+    def _collect(self, corpus: Corpus, kept: KeptOutputs) -> None:
+        """Adds to `kept` the outputs for the photos that it lacks."""
+        count, done = len(corpus.dataset.images), len(kept)
         pictures = corpus.originals(self.view.frame, np.arange(done, count))
         with progress("task model's answers", count, initial=done) as bar:
             for batch in common.batches(pictures, self._batch_size):
-                ledger.append(self._outputs(batch))
+                kept.append(self._outputs(batch))
                 bar.update(len(batch))
 
     def _obstacle(self, corpus: Corpus, outputs: np.ndarray) -> str | None:

@@ -1,26 +1,24 @@
 """A model at a live endpoint under the Open Inference Protocol."""
 
 import functools
-import urllib.parse
 from typing import Any
 
 import numpy as np
 
-from specpriv_jax.client.transport import is_loopback
 from specpriv_jax.common.console import say
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.stage import Results
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.endpoint import Endpoint, model_url
+from specpriv_jax.models.endpoint import Endpoint, Unavailable, model_url
 from specpriv_jax.models.providers.base import Classify, Given, Served
-from specpriv_jax.models.providers.ledger import Ledger
+from specpriv_jax.models.providers.kept import KeptOutputs
 from specpriv_jax.models.providers.live import Live
 from specpriv_jax.models.providers.view import Layout, layouts
 
 
 class Remote(Live):
-    """It has no gradients. A finished stage contacts it only when it is asked about a picture."""
+    """It has no gradients. A finished stage sends it only made-up probes, unless it is asked."""
 
     is_remote = True
 
@@ -44,7 +42,8 @@ class Remote(Live):
         """Sends it every photo once, and records its answers and what input it takes."""
         results = super().fit(task, corpus, loop, seed)
         endpoint = self._endpoint
-        return results | {"input": [endpoint.input_name, endpoint.input_type, endpoint.input_shape]}
+        form = [endpoint.input_name, endpoint.input_type, endpoint.input_shape]
+        return results | {"input": form, "output_name": endpoint.describe()["output_name"]}
 
     def export(self, framed: bool = False) -> Served | None:
         """A description by which a server forwards its pictures to the endpoint."""
@@ -60,11 +59,23 @@ class Remote(Live):
             request_size=settings.request_size,
             timeout=settings.timeout,
             retries=settings.retries,
+            plain_http=settings.plain_http,
         )
         if not self._is_as_stored:
             return endpoint().with_metadata()
-        name, kind, shape = self.brief.stage.results["input"]
-        return endpoint(name, kind, tuple(shape))
+        results = self.brief.stage.results
+        name, kind, shape = results["input"]
+        output = results.get("output_name", settings.output_name)
+        return endpoint(name, kind, tuple(shape), output_name=output)
+
+    def _probe(self) -> str:
+        try:
+            return super()._probe()
+        except Unavailable as error:
+            if not self.brief.stage.hash:
+                raise
+            say(f"{error} So it was not checked that its model is still the one of this run.")
+            return ""
 
     @property
     def _is_as_stored(self) -> bool:
@@ -87,16 +98,14 @@ class Remote(Live):
     def _batch_size(self) -> int:
         return self._endpoint.batch
 
-    def _collect(self, corpus: Corpus, ledger: Ledger) -> None:
-        count, address = len(corpus.dataset.images), urllib.parse.urlsplit(self.name)
-        kept = f" The answers for {len(ledger):,} more are kept from before." if len(ledger) else ""
-        say(f"task model: sending {count - len(ledger):,} photos to {self.name}.{kept}")
-        if address.scheme == "http" and not is_loopback(str(address.hostname)):
-            say("Warning: the photos and any token travel unencrypted. Use an https address.")
+    def _collect(self, corpus: Corpus, kept: KeptOutputs) -> None:
+        count = len(corpus.dataset.images)
+        before = f" The answers for {len(kept):,} more are kept from before." if len(kept) else ""
+        say(f"task model: sending {count - len(kept):,} photos to {self.name}.{before}")
         try:
-            super()._collect(corpus, ledger)
+            super()._collect(corpus, kept)
         except SpecprivError as error:
             raise SpecprivError(
-                f"{error} The answers for {len(ledger):,} of {count:,} photos are kept: run the "
+                f"{error} The answers for {len(kept):,} of {count:,} photos are kept: run the "
                 "same command again to go on."
             ) from error

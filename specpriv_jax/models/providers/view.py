@@ -17,6 +17,7 @@ from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array
 Images = TypeVar("Images", Array, np.ndarray)
+_LARGEST_SIDE, _LARGEST_BATCH = 4096, 4096
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # Pillow's weights for grey
 
 
@@ -40,6 +41,10 @@ def layouts(shape: Sequence[int | None], whole: bool, settings: TaskModelConfig)
     """The ways to read a declared input shape, likeliest first. None stands for a free axis."""
     if len(shape) != 4:
         raise SpecprivError(f"The task model must take a batch of images, not shape {shape}.")
+    if (shape[0] or 0) > _LARGEST_BATCH:
+        raise SpecprivError(
+            f"The task model's batch is {shape[0]:,}; the limit is {_LARGEST_BATCH:,}."
+        )
     readings = [(shape[1], tuple(shape[2:]), True), (shape[3], tuple(shape[1:3]), False)]
     declared = [reading for reading in readings if reading[0] in (1, 3)]
     free = [(n, fixed, first) for n in (3, 1) for axis, fixed, first in readings if axis is None]
@@ -52,6 +57,8 @@ def layouts(shape: Sequence[int | None], whole: bool, settings: TaskModelConfig)
             problem = "The task model takes any size, so set task_model.size."
         elif any(side not in (None, given) for side, given in zip(fixed, size, strict=True)):
             problem = f"task_model.size is {size}, but the model takes {fixed}."
+        elif max(size) > _LARGEST_SIDE:  # type: ignore[type-var,operator]
+            problem = f"The task model takes {size} pixels; the limit is {_LARGEST_SIDE:,} a side."
         else:
             found.append(Layout(*size, channels, first, whole))  # type: ignore[call-arg,arg-type]
     if not found:

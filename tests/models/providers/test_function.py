@@ -1,7 +1,17 @@
 import jax
 import numpy as np
 import pytest
-from task_models import PHOTOS, REDDER, ROWS, corpus_of, fitted, gradient_of, margins, provider_of
+from task_models import (
+    MEANS,
+    PHOTOS,
+    REDDER,
+    ROWS,
+    corpus_of,
+    fitted,
+    gradient_of,
+    margins,
+    provider_of,
+)
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import session_of
@@ -66,6 +76,30 @@ def test_a_pytorch_module_is_run_for_inference_and_left_as_it_was(tmp_path):
     assert [layer.training for layer in module] == [False, True, True, True]
     module[3].weight.data *= 2
     assert provider_of(Function, tmp_path, module).identity() != provider.identity()
+
+
+def test_a_function_is_known_by_its_outputs_and_not_by_its_name(tmp_path):
+    def scaled(gain):
+        return lambda images: gain * in_jax(images)
+
+    fitted(Function, tmp_path, scaled(1))
+    provider_of(Function, tmp_path, scaled(1.0001)).network()
+    with pytest.raises(SpecprivError, match="other outputs on fixed probes"):
+        provider_of(Function, tmp_path, scaled(1.1)).network()
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0), (0, 2, 1)])
+def test_outputs_in_another_order_are_refused_with_the_right_one(tmp_path, order):
+    names = ("r", "s", "t")
+    corpus, right = corpus_of(names, MEANS.argmax(1)), tuple(names[index] for index in order)
+
+    def shuffled(images):
+        return 5 * images.mean((1, 2))[:, np.array(order)]
+
+    with pytest.raises(SpecprivError, match=rf"task_model\.classes={','.join(right)}\."):
+        fitted(Function, tmp_path, shuffled, corpus)
+    provider = fitted(Function, tmp_path, shuffled, corpus, classes=right)
+    assert (provider.answers(None, ROWS).argmax(1) == MEANS.argmax(1)).all()
 
 
 def test_a_trained_model_exports_what_it_answers(tmp_path):

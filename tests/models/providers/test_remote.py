@@ -3,6 +3,7 @@ import http.server
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from task_models import COUNT, PHOTOS, REDDER, ROWS, fitted, margins, provider_o
 from specpriv_jax import SpecprivError
 from specpriv_jax.models.endpoint import TOKEN_VARIABLE, Endpoint
 from specpriv_jax.models.providers.remote import Remote
+from specpriv_jax.nets import probing
 
 INPUTS = np.float32(PHOTOS[:6] / 255).transpose(0, 3, 1, 2)
 
@@ -67,7 +69,7 @@ def test_answers_are_kept_as_they_arrive_and_the_token_is_not(
     server, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setenv(TOKEN_VARIABLE, "sesame")
-    server.script = lambda number: number > 11 and (500, {"error": "sesame is out of memory"})
+    server.script = lambda number: number > 15 and (500, {"error": "sesame is out of memory"})
     with pytest.raises(SpecprivError, match=r"500: \[token\] is out of memory.*40 of 150 photos"):
         fitted(Remote, tmp_path, f"{server.url}/infer", retries=1)
     assert f"sending 150 photos to {server.url}." in capsys.readouterr().err
@@ -76,7 +78,7 @@ def test_answers_are_kept_as_they_arrive_and_the_token_is_not(
     server.requests, server.script = [], lambda number: None
     fitted(Remote, tmp_path, request_size=32)
     assert "sending 110 photos" in capsys.readouterr().err
-    assert [count for *_, count in server.requests[1:]] == [32, 32, 32, COUNT - 40 - 96]
+    assert [count for *_, count in server.requests[3:-1]] == [32, 32, 32, COUNT - 40 - 96]
     assert {request[:2] for request in server.requests} == {
         ("/v2/models/hue/infer", "Bearer sesame")
     }
@@ -101,7 +103,67 @@ def test_the_input_follows_the_metadata(server, tmp_path, inputs):
     server.inputs = inputs
     provider = fitted(Remote, tmp_path, server.url, size=(32,), request_size=50)
     np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
-    assert {count for *_, count in server.requests[1:]} == {64 if inputs else 50}
+    assert {count for *_, count in server.requests[3:-1]} == {64 if inputs else 50}
+
+
+def negated(server):
+    """A script that answers as another model would."""
+    return lambda number: (200, {"outputs": [tensor(-np.ones((server.requests[-1][2], 2)))]})
+
+
+@pytest.mark.parametrize("change", ["model", "crash"])
+def test_kept_answers_are_dropped_when_they_cannot_be_trusted(server, tmp_path, change):
+    answer = negated(server) if change == "model" else lambda number: None
+    server.script = lambda number: (400, {}) if number > 15 else answer(number)
+    with pytest.raises(SpecprivError, match="40 of 150 photos are kept"):
+        fitted(Remote, tmp_path, server.url)
+    kept = next(tmp_path.glob(".answers-*"))
+    if change == "crash":
+        kept.write_bytes(kept.read_bytes()[:-101] + bytes(101))
+    server.script = lambda number: None
+    provider = fitted(Remote, tmp_path, server.url)
+    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
+
+
+def test_a_model_that_is_replaced_while_it_answers_is_refused(server, tmp_path):
+    server.script = lambda number: number > 20 and negated(server)(number)
+    with pytest.raises(SpecprivError, match="replaced"):
+        fitted(Remote, tmp_path, server.url)
+
+
+def test_a_finished_stage_knows_its_model_unless_that_is_unavailable(server, tmp_path):
+    stored = fitted(Remote, tmp_path, server.url).brief.stage.custom
+    for script, changes in [(lambda _: None, 0), (negated(server), 1), (lambda _: (404, {}), 0)]:
+        server.script = script
+        assert len(probing.changed(stored, provider_of(Remote, tmp_path).identity())) == changes
+
+
+def test_one_output_is_used_in_whatever_order_they_come(server):
+    heads = [tensor(np.full((4, 2), value)) | {"name": str(value)} for value in (1.0, 2.0)]
+    server.script = lambda number: (200, {"outputs": heads if number == 1 else heads[::-1]})
+    endpoint = Endpoint(server.url)
+    assert (endpoint(np.resize(INPUTS, (12, 3, 32, 32))) == 1).all()
+    assert endpoint.describe()["output_name"] == "1.0"
+
+
+def test_an_answer_that_is_cut_short_is_asked_for_again(server):
+    server.script = lambda number: number == 1 and (200, {}, [("Content-Length", "99")])
+    np.testing.assert_allclose(margins(Endpoint(server.url)(INPUTS)), REDDER[:6], atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [[-1, 3, 10**6, 10**6], [10**9, 3, 32, 32]])
+def test_an_absurd_input_is_refused(server, tmp_path, shape):
+    server.inputs[0]["shape"] = shape
+    with pytest.raises(SpecprivError, match="the limit is 4,096"):
+        fitted(Remote, tmp_path, server.url)
+
+
+def test_plain_http_off_loopback_is_refused_before_any_connection(monkeypatch):
+    monkeypatch.setattr(Endpoint, "_fetch", lambda *_: (SimpleNamespace(status=200), b"{}"))
+    address = "http://models.invalid/v2/models/hue"
+    with pytest.raises(SpecprivError, match=r"task_model\.plain_http"):
+        Endpoint(address).with_metadata()
+    assert Endpoint(address, plain_http=True).with_metadata().url == address
 
 
 def test_a_busy_server_is_given_the_pause_that_it_asks_for(server, monkeypatch):

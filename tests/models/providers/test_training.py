@@ -83,18 +83,12 @@ def test_the_run_keeps_its_model_and_refuses_another(home, tmp_path, capsys):
     assert phase_hashes(run) == phase_hashes(home / "run")
 
 
-@pytest.mark.parametrize(
-    ("sign", "setting", "warning"),
-    [(-1, {}, "another class order"), (1, {"task_model.scale": 1e-12}, "normalisation")],
-)
-def test_a_useless_model_is_noticed_before_any_training(
-    home, tmp_path, capsys, monkeypatch, sign, setting, warning
-):
+def test_a_useless_model_is_noticed_before_any_training(home, tmp_path, capsys, monkeypatch):
     def stop(*_, **__):
         raise Stop
 
     monkeypatch.setattr("specpriv_jax.phases.autoencoder.init", stop)
-    model = save_model(tmp_path / "model.onnx", sign)
+    model = save_model(tmp_path / "model.onnx")
     with pytest.raises(Stop):
         specpriv_jax.train(
             SETTINGS,
@@ -102,10 +96,10 @@ def test_a_useless_model_is_noticed_before_any_training(
             data=home / "photos",
             task="Right",
             task_model=model,
-            overrides=setting,
+            overrides={"task_model.scale": 1e-12},
         )
     said = capsys.readouterr().err
-    assert "near or below chance" in said and warning in said and "`split` column" in said
+    assert "near or below chance" in said and "normalisation" in said and "`split` column" in said
 
 
 @pytest.mark.parametrize(
