@@ -34,6 +34,10 @@ class Registry(Generic[T]):
             raise SpecprivError(f"The kind '{name}' is built in or installed. Choose another name.")
         self._kinds[name] = kind
 
+    def is_built_in(self, name: str) -> bool:
+        """Whether the kind's code is this package's own."""
+        return str(self._kinds.get(name)).startswith("specpriv_jax.")
+
     def find(self, name: str, setting: str = "kind") -> T:
         """The kind of that name. An error calls the name a value of `setting`."""
         if name not in self._kinds:

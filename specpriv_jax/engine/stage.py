@@ -112,6 +112,7 @@ class Stage:
       sections: The dotted names of the settings that the outcome depends on.
       custom: Names for the user's own code or weights, where they were given.
       shared: Whether every process joins in. Otherwise the leader alone builds it.
+      is_edited: Whether code that only shows itself on a finished stage's outcome has changed.
     """
 
     name: str
@@ -120,6 +121,7 @@ class Stage:
     sections: tuple[str, ...]
     custom: Mapping[str, str] = dataclasses.field(default_factory=dict)
     shared: bool = False
+    is_edited: Callable[[StageFolder], bool] = lambda finished: False
 
 
 def stages_under(path: Path, *patterns: str) -> list[StageFolder]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, Any]) -> 
     """Decodes the arrays beside the run's own copy; `adopt` replaces that if they are accepted."""
     folder = run.path / NEW_DATA
     shutil.rmtree(folder, ignore_errors=True)
+    return _decode_arrays(config, data, folder)
+
+
+def _decode_arrays(config: DataConfig, data: Mapping[str, Any], folder: Path) -> Path:
     preprocessing = sources.preprocessing_of(config)
     cache.write(arrays.read(data, config), preprocessing, config.max_images, folder)
     return folder
@@ -55,6 +60,10 @@ def open_corpus(
         config = dataclasses.replace(config, source=sources.named_by_user(given))
     dataset = cache.read(locate(run, config))
     require_same(run, dataset, config.source)
+    if isinstance(given, Mapping):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            passed = _decode_arrays(config, given, Path(scratch, "data"))
+            require_same(run, cache.read(passed), "the arrays that were passed")
 
     def originals(transform: Transform, rows: np.ndarray) -> Iterator[np.ndarray]:
         if config.source != ARRAYS:

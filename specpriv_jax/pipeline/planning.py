@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.data import cache, overview, sources, splits
 from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
 from specpriv_jax.engine.stage import StageFolder
@@ -17,6 +18,7 @@ from specpriv_jax.pipeline.comparing import custom_differences, differences, sec
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.resolving import resolve
 from specpriv_jax.pipeline.task import Supplied, Task
+from specpriv_jax.releases.base import LabelFacts
 from specpriv_jax.settings.checks import check_against_labels, provider_kind
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, RUN_SECTIONS, TASK_SECTIONS, Config
 
@@ -68,7 +70,7 @@ def plan(request: Request) -> tuple[str, Config]:
     if len(set(names)) < len(names):
         raise SpecprivError(f"--task names one task twice: {', '.join(map(str, asked))}.")
     parts = _splits(request, config, dataset, names)
-    _check_labels(config, dataset, parts, members)
+    _check_labels(run, config, dataset, parts, members)
 
     run.write(parts, sections_of(config, RUN_SECTIONS), dataset.fingerprint, folder.name)
     for member in members:
@@ -186,7 +188,7 @@ def _name(dataset: Dataset, config: Config, provider: Provider) -> _Planned:
 
 
 def _check_labels(
-    config: Config, dataset: Dataset, parts: Splits, members: Sequence[_Planned]
+    run: RunFolder, config: Config, dataset: Dataset, parts: Splits, members: Sequence[_Planned]
 ) -> None:
     labels, tasks = dataset.labels, [member.name for member in members]
     hidden = [name for release in config.releases.values() for name in release.hide]
@@ -202,3 +204,18 @@ def _check_labels(
                     f"{name} has fewer than two classes in the {part} split, so it can be "
                     "neither learned nor measured."
                 )
+    known = [labels[task].values[parts.validation] != UNKNOWN for task in tasks if task in labels]
+    together = parts.validation[np.all(known, axis=0)] if known else parts.validation
+    for task in filter(labels.__contains__, tasks):
+        if len(np.unique(labels[task].values[together])) < 2:
+            raise SpecprivError(
+                f"Too few validation photos are labelled for all of {', '.join(tasks)}, so no "
+                "upload can be chosen for them together. Label some photos for every task."
+            )
+    folder = run.task(run.find_task(tasks) or "")
+    for name, release in config.releases.items():
+        if folder.release(name).hash:
+            continue
+        concealed = {attribute: labels[attribute] for attribute in release.hide}
+        facts = LabelFacts(len(tasks), concealed, parts._replace(validation=together))
+        RELEASES.find(release.kind).check_labels(f"releases.{name}", release, facts)

@@ -16,6 +16,7 @@ from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.spectrum import as_float
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.pipeline.comparing import custom_differences
 from specpriv_jax.pipeline.layout import RunFolder, Tasks
 from specpriv_jax.pipeline.task import Supplied, Task
 from specpriv_jax.releases import marking
@@ -64,6 +65,7 @@ class Run:
         }
         if served.folder.indicator.hash:
             self.params["indicator"] = jnp.asarray(marking.beta_of(served))
+        self._stored = jax.tree.flatten(self.params)
         framing = task.encoder.preprocessing
         self._image_shape = (framing.size, framing.size, framing.channels)
 
@@ -153,6 +155,16 @@ class Run:
         """The values (length,) that the server reads from one upload."""
         return self._release.format.unpack(upload)
 
+    def _require_stored_weights(self) -> None:
+        """An audit and an export read the run's folder, so `params` must be what that holds."""
+        (leaves, structure), (stored, expected) = jax.tree.flatten(self.params), self._stored
+        pairs = zip(leaves, stored, strict=False)
+        if structure != expected or not all(a is b or np.array_equal(a, b) for a, b in pairs):
+            raise SpecprivError(
+                f"run.params is not what {self.path} holds, and only stored weights are audited "
+                "and exported. Load the run again, or audit your function with specpriv_jax.audit."
+            )
+
     def _stack_with(self, params: Params | None) -> Stack:
         params = self.params if params is None else params
         return self.stack.replace(
@@ -174,7 +186,8 @@ def load(
     task_model: Callable[..., Any] | None = None,
 ) -> Run:
     """Opens a run from its checkpoints alone. Pass again any code that it was trained with."""
-    return Run(task_of(run, task, encoder=encoder, decoder=decoder, task_model=task_model), release)
+    folder, supplied = RunFolder.existing(run), Supplied(encoder, decoder, task_model)
+    return Run(Task(folder, folder.choose_task(task), supplied), release)
 
 
 def task_of(
@@ -189,13 +202,23 @@ def task_of(
     """Opens one task afresh. A loaded run brings its own task, code and arrays."""
     supplied = Supplied(encoder, decoder, task_model, data=data)
     if isinstance(run, Run):
+        run._require_stored_weights()
         brought = run._task.supplied
         model = brought.task_model if callable(brought.task_model) else None
-        data = brought.data if data is None else data
-        supplied = dataclasses.replace(brought, task_model=model, data=data)
+        passed = {name: value for name, value in vars(supplied).items() if value is not None}
+        supplied = dataclasses.replace(brought, **{"task_model": model, **passed})
         task, run = task or run.task, run.path
     folder = RunFolder.existing(run)
-    return Task(folder, folder.choose_task(task), supplied)
+    opened = Task(folder, folder.choose_task(task), supplied)
+    for member in opened.members:
+        if member.provider.is_remote and custom_differences(
+            member.provider_stage, member.provider.identity()
+        ):
+            raise SpecprivError(
+                f"The endpoint of {member.name} answers otherwise than when {folder.path} was "
+                "trained, so its model was replaced. Train a new run with --from."
+            )
+    return opened
 
 
 def _batched(function: Callable[[Array], Any], x: Array, shape: tuple[int, ...]) -> Any:

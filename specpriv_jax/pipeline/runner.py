@@ -11,6 +11,7 @@ from specpriv_jax.engine import hosts
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder, architecture_version, copy_folder
+from specpriv_jax.nets import probing
 from specpriv_jax.pipeline import lookup
 from specpriv_jax.pipeline.comparing import differences, sections_of
 from specpriv_jax.pipeline.layout import RunFolder
@@ -45,9 +46,10 @@ class Runner:
                 parents |= {prefix + part: value for part, value in needed.items()}
             build = functools.partial(_fit_release, task, name)
             sections, custom = (f"releases.{name}",), kind.custom(task, name)
-            self._ensure(
-                task, Stage(name, task.folder.release(name), build, sections, custom), parents
-            )
+            is_edited = functools.partial(fitted.is_edited, task, name)
+            folder = task.folder.release(name)
+            stage = Stage(name, folder, build, sections, custom, is_edited=is_edited)
+            self._ensure(task, stage, parents)
             hosts.decide(functools.partial(_announce, task, name))
         if self.donor:
             hosts.decide(functools.partial(self._copy_other_tasks, self.donor))
@@ -138,10 +140,10 @@ def _objection(found: StageFolder, task: Task, stage: Stage, parents: Parents) -
     if not found.hash and record["architecture_version"] != architecture_version():
         return "was begun with an older architecture"  # only weights migrate, not optimisers
     # A finished stage needs no loss or selection function to be passed again.
-    given, stored = dict(stage.custom), found.custom
-    if not given.items() <= stored.items() or (given != stored and not found.hash):
+    unnamed = {key for key in found.custom.keys() - stage.custom.keys() if not found.hash}
+    if unnamed or probing.changed(found.custom, stage.custom):
         return "was begun with other code"
-    return None
+    return "was fitted with other code" if found.hash and stage.is_edited(found) else None
 
 
 def _fit_release(task: Task, name: str, loop: Loop) -> Results:
@@ -152,7 +154,9 @@ def _fit_release(task: Task, name: str, loop: Loop) -> Results:
 def _announce(task: Task, name: str) -> None:
     release = task.release(name)
     score = release.results["validation_balanced_accuracy"]
-    sends = release.policy.summary()
+    sends, settings = release.policy.summary(), release.config
+    sends += f" under epsilon {settings.epsilon:g}" if settings.epsilon else ""
+    sends += f", hiding {', '.join(settings.hide)}" if settings.hide else ""
     say(f"release {name}: sends {sends}; balanced accuracy {score:.3f} on validation data.")
     for warning in release.results["warnings"]:
         say(f"Warning, release {name}: {warning}")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import serialization, struct, traverse_util
 
+from specpriv_jax.data.records import Label, Splits
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage
 from specpriv_jax.errors import SpecprivError
@@ -47,6 +48,14 @@ class Gallery(NamedTuple):
     rows: dict[str, np.ndarray]  # uint8 images, by the row's name
 
 
+class LabelFacts(NamedTuple):
+    """What is known of a release's data before any training."""
+
+    tasks: int  # how many share the upload
+    hidden: Mapping[str, Label]
+    splits: Splits
+
+
 class ReleaseKind(Protocol):
     """Fits policies. A subclass of `Policy` is one, through its class methods."""
 
@@ -60,6 +69,9 @@ class ReleaseKind(Protocol):
 
     def check(self, key: str, settings: Any, config: Config) -> None:
         """Refuses settings before any training. `key` is their dotted name, for messages."""
+
+    def check_labels(self, key: str, settings: Any, facts: LabelFacts) -> None:
+        """Refuses settings that the data cannot support, also before any training."""
 
     def stages(self, task: "Task", settings: Any) -> list[Stage]:
         """What must be trained first for one task, beyond the encoder and the task model."""
@@ -92,6 +104,10 @@ class Policy(struct.PyTreeNode):
         for name in ("bits", "epsilon", "hide"):
             if getattr(settings, name):
                 raise SpecprivError(f"{key}.{name} does not apply to kind={settings.kind}.")
+
+    @classmethod
+    def check_labels(cls, key: str, settings: Any, facts: LabelFacts) -> None:
+        """By default any data will do."""
 
     @classmethod
     def stages(cls, task: "Task", settings: Any) -> list[Stage]:
@@ -167,7 +183,7 @@ class Policy(struct.PyTreeNode):
     def arrays(self) -> dict[str, Any]:
         """What the release's checkpoint holds."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {name: value for name, value in fields.items() if hasattr(value, "dtype")}
+        return {name: value for name, value in fields.items() if _holds_arrays(value)}
 
     def weights(self) -> dict[str, Any]:
         """Its floating-point arrays, as plain nested dictionaries."""
@@ -224,3 +240,7 @@ class Policy(struct.PyTreeNode):
     def galleries(self, task: "Task", rows: np.ndarray) -> list[Gallery]:
         """Pictures of how it works, made from those rows of the data."""
         return []
+
+
+def _holds_arrays(value: object) -> bool:
+    return hasattr(value, "dtype") or isinstance(value, Mapping)

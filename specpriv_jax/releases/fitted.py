@@ -15,7 +15,9 @@ from specpriv_jax.common.files import digest
 from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.nets import probing
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.releases.base import Curve, Gallery, Policy, ReleaseKind
 from specpriv_jax.releases.joint import Separately
@@ -44,21 +46,23 @@ class Release:
     policy: Policy
     format: UploadFormat
     results: Results  # what fitting found, such as the carrier that was chosen
+    key: object  # equal keys mean equal uploads, audited alike
 
     @classmethod
     def load(cls, task: "Task", name: str) -> "Release":
         """Reads it from the task's folder."""
         settings, stage = task.config.releases[name], task.current(task.folder.release(name))
-        results = stage.results
-        policy = kind_for(task, settings).load(task, settings, stage.params(), results)
+        if is_edited(task, name, stage):
+            raise SpecprivError(
+                f"The code of kind {settings.kind} is not what release {name} was fitted with. "
+                f"Run `train` on {task.run.path} again to fit it anew."
+            )
+        results, policy = stage.results, _load(task, settings, stage)
         policy_hash = bytes.fromhex(results["policy_hash"])
         wire = UploadFormat(policy_hash, policy.length, policy.radices, settings.epsilon)
-        return cls(name, settings, policy, wire, results)
-
-    @property
-    def key(self) -> object:
-        """Equal keys mean equal uploads, audited alike."""
-        return ["release", self.results["policy_hash"], self.config.hide]
+        behaviour = _behaviour(task, settings, policy)
+        key = ["release", results["policy_hash"], settings.hide, behaviour]
+        return cls(name, settings, policy, wire, results, key)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -99,6 +103,9 @@ def fit(task: "Task", name: str) -> Results:
     settings, stage = task.config.releases[name], task.folder.release(name)
     policy, results = kind_for(task, settings).fit(task, name, settings)
     _require_caps(name, settings, policy)
+    if behaviour := _behaviour(task, settings, policy):
+        results = results | {"behaviour": behaviour}
+        jax.clear_caches()  # what was compiled before an edit would still run the old code
     rows = task.validation_rows
     answers = _answers(policy, task, _values(policy, task, rows))
     scores, warnings = {}, list(results.get("warnings", []))
@@ -111,6 +118,11 @@ def fit(task: "Task", name: str) -> Results:
                 f"below raw's {raw:.3f}. {task.encoder.advice}"
             )
     stage.save(policy.arrays())
+    if behaviour and is_edited(task, name, stage, behaviour):
+        raise SpecprivError(
+            f"Kind {settings.kind} does not load release {name} as it fitted it. Let its fields "
+            "be arrays or dictionaries of them, or give it `arrays` and `load`."
+        )
     meaning = {  # everything that gives an upload's bytes their meaning
         "arrays": stage.params(),
         "results": json.dumps(results, sort_keys=True),
@@ -124,6 +136,31 @@ def fit(task: "Task", name: str) -> Results:
         "warnings": warnings,
         "policy_hash": digest(meaning)[: 2 * HASH_BYTES],
     }
+
+
+def is_edited(task: "Task", name: str, stage: StageFolder, fitted: str | None = None) -> bool:
+    """Whether an outsider's kind makes something else of the stage's arrays than it once did."""
+    settings, fitted = task.config.releases[name], fitted or stage.results.get("behaviour")
+    if fitted is None:
+        return False
+    try:
+        return not probing.alike(fitted, _behaviour(task, settings, _load(task, settings, stage)))
+    except (AttributeError, KeyError, TypeError, ValueError):  # its fields are others
+        return True
+
+
+def _load(task: "Task", settings: ReleaseSettings, stage: StageFolder) -> Policy:
+    return kind_for(task, settings).load(task, settings, stage.params(), stage.results)
+
+
+def _behaviour(task: "Task", settings: ReleaseSettings, policy: Policy) -> str:
+    """What both halves of an outsider's policy give on fixed codes. Empty for a built-in kind."""
+    if RELEASES.is_built_in(settings.kind):
+        return ""
+    with jax.default_matmul_precision("highest"):
+        values = policy.protect(jnp.asarray(probing.codes(task.members[0].stack.latent)))
+        parts = [policy.part(index, values) for index in range(len(task.members))]
+        return probing.behaviour(values, *(part.latent(own) for part, own in parts))
 
 
 def transmit(wire: UploadFormat, values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
 from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.releases.base import Curve, Policy, Variant
+from specpriv_jax.releases import parity
+from specpriv_jax.releases.base import Curve, LabelFacts, Policy, Variant
 from specpriv_jax.releases.codebook import Codebook, fit_codebook
 from specpriv_jax.releases.fitted import transmit
 from specpriv_jax.releases.quantisers import Quantiser, codeword_scores, fit_quantiser
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 Array = jax.Array
 MAX_BITS = 10
+_FEWEST_HIDDEN = 15  # validation photos in each class of a hidden attribute
+_MORE = "Add photos, or raise data.validation_fraction in a new run."
 _CURVE_EPSILONS = (0.25, 0.5, 1, 2, 3, 4, 6, 8)
 _CURVE_BITS = 5  # how many caps the curve tries
 
@@ -35,8 +38,15 @@ class IndexedPolicy(Policy):
 
     @classmethod
     def check(cls, key: str, settings: ReleaseSettings, config: Config) -> None:
-        if (settings.bits or 0) > MAX_BITS:
-            raise SpecprivError(f"{key}.bits must be at most {MAX_BITS} for kind={settings.kind}.")
+        """It takes `bits`, `epsilon` and `hide`."""
+
+    @classmethod
+    def check_labels(cls, key: str, settings: ReleaseSettings, facts: LabelFacts) -> None:
+        if (settings.bits or 0) > MAX_BITS * facts.tasks:
+            raise SpecprivError(
+                f"{key}.bits must be at most {MAX_BITS} for each task with kind={settings.kind}."
+            )
+        parity.require_enough(key, facts.hidden, facts.splits.validation, _FEWEST_HIDDEN, _MORE)
 
     def logits(self, encoded: Any) -> Any:
         """The client's logits (n, classes + hidden columns), from what `encode` gives."""
@@ -52,6 +62,15 @@ class IndexedPolicy(Policy):
 
     def protect(self, codes: Any) -> Array:
         return self.quantiser(self.logits(codes))[:, None]
+
+    def options(self, codes: Any) -> tuple[Array, Array]:
+        """Each class's score (n, classes), and the beliefs about the hidden columns."""
+        logits = self.logits(codes)
+        return self.quantiser.scores(logits), self.quantiser.beliefs(logits)
+
+    def protect_as(self, codes: Any, chosen: Array) -> Array:
+        """`protect`, with each image's class given."""
+        return self.quantiser.index(self.logits(codes), chosen)[:, None]
 
     def restore(self, stack: Stack, values: Array) -> Array:
         return self.codebook.restore(stack, values[:, 0])
@@ -124,9 +143,11 @@ def fit_index(
     task: "Task", settings: ReleaseSettings, logits: np.ndarray
 ) -> tuple[Quantiser, Codebook, Results]:
     """Fits both on the client's `logits` for the task's validation rows."""
-    bits = settings.bits or fewest_bits(len(task.classes))
+    bits = min(settings.bits or fewest_bits(len(task.classes)), MAX_BITS)
     quantiser = _quantiser(task, settings, logits, bits)
     indices = np.asarray(quantiser(logits))
+    if settings.hide:
+        _require_hidden(task, settings.hide, quantiser, indices)
     wanted = codeword_scores(quantiser, indices, task.teacher(task.validation_rows))
     codebook, served = fit_codebook(task, wanted)
     wrong = served.argmax(1) != wanted.argmax(1)
@@ -155,6 +176,27 @@ def load_index(task: "Task", arrays: dict[str, Any]) -> tuple[Quantiser, Codeboo
     """The inverse of `IndexedPolicy.arrays`, once a subclass has taken out its own."""
     quantiser = {name: value for name, value in arrays.items() if name != "codebook"}
     return Quantiser(len(task.classes), **quantiser), Codebook(arrays["codebook"])
+
+
+def _require_hidden(
+    task: "Task", hide: tuple[str, ...], quantiser: Quantiser, indices: np.ndarray
+) -> None:
+    """Refuses where the `indices` of validation photos still differ between groups, or where only
+    the many training photos show a large difference, so that none was corrected."""
+    rows, named = task.train_rows, ", ".join(hide)
+    columns, count = task.columns(hide), quantiser.classes * quantiser.levels
+    if parity.far_apart(indices, columns[task.validation_rows], count).any():
+        raise SpecprivError(
+            f"hide cannot make the uploads for {task.name} equally common in the groups of "
+            f"{named}. Use fewer bits, or kind=scrubbed."
+        )
+    answers = task.teacher_logits(rows).argmax(1)
+    differs = parity.far_apart(answers, columns[rows], quantiser.classes)
+    if (differs & ~np.asarray(quantiser.class_shift).any(1)).any():
+        raise SpecprivError(
+            f"The answers for {task.name} give {named} away on the training photos, but there are "
+            f"too few validation photos to tell by how much, so hide cannot correct it. {_MORE}"
+        )
 
 
 def _quantiser(task: "Task", settings: ReleaseSettings, logits: np.ndarray, bits: int) -> Quantiser:

@@ -13,7 +13,7 @@ from flax import struct
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.nets import custom
+from specpriv_jax.nets import custom, probing
 from specpriv_jax.releases import carriers, marking, selection
 from specpriv_jax.releases.base import Curve, Gallery, Policy, Variant
 from specpriv_jax.releases.levels import Levels, fit_levels
@@ -73,7 +73,12 @@ class IndicatorPolicy(Policy):
     @classmethod
     def custom(cls, task: "Task", name: str) -> dict[str, str]:
         chooser = task.supplied.selection
-        return {"selection": custom.describe(chooser)} if chooser and name == _SELECTABLE else {}
+        if not chooser or name != _SELECTABLE:
+            return {}
+        betas = [marking.beta_of(member) for member in task.members]
+        chosen = [np.eye(len(beta))[selection.checked(chooser(beta), len(beta))] for beta in betas]
+        behaviour = probing.behaviour(*chosen)
+        return {"selection": custom.describe(chooser), f"selection's {probing.ENDING}": behaviour}
 
     @classmethod
     def fit(cls, task: "Task", name: str, settings: IndicatorSettings) -> tuple[Any, Results]:

@@ -33,10 +33,16 @@ class Quantiser(struct.PyTreeNode):
 
     def __call__(self, logits: Any) -> Array:
         """The indices (n,)."""
-        scores = logits[:, : self.classes]
-        if self.class_shift is not None:
-            scores = self.utilities(logits) - self.beliefs(logits) @ self.class_shift
-        chosen = scores.argmax(1)
+        return self.index(logits, self.scores(logits).argmax(1))
+
+    def scores(self, logits: Any) -> Array:
+        """What speaks for each class, (n, classes)."""
+        if self.class_shift is None:
+            return logits[:, : self.classes]
+        return self.utilities(logits) - self.beliefs(logits) @ self.class_shift
+
+    def index(self, logits: Any, chosen: Array) -> Array:
+        """The indices (n,) for the `chosen` classes."""
         if self.edges is None:
             return chosen
         edges = jnp.asarray(self.edges)[chosen]

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from specpriv_jax.data.targets import columns_of
 from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.releases import imitation, scrubbing
-from specpriv_jax.releases.base import Policy
+from specpriv_jax.releases import imitation, parity, scrubbing
+from specpriv_jax.releases.base import LabelFacts, Policy
 from specpriv_jax.releases.indexed import fit_index
 from specpriv_jax.releases.levels import Levels, fit_levels
 from specpriv_jax.releases.projected import ProjectedPolicy
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Array = jax.Array
 _MOST_HIDDEN_COLUMNS = 64
+_FEWEST_HIDDEN = 30  # training photos in each class of a hidden attribute
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,14 +56,19 @@ class ScrubbedPolicy(Policy):
             )
 
     @classmethod
+    def check_labels(cls, key: str, settings: ScrubbedSettings, facts: LabelFacts) -> None:
+        columns = sum(columns_of(label).shape[1] for label in facts.hidden.values())
+        if columns > _MOST_HIDDEN_COLUMNS:
+            raise SpecprivError(
+                f"{key}.hide has {columns} classes in all; the limit for kind=scrubbed is "
+                f"{_MOST_HIDDEN_COLUMNS}."
+            )
+        parity.require_enough(key, facts.hidden, facts.splits.train, _FEWEST_HIDDEN, "Add photos.")
+
+    @classmethod
     def fit(cls, task: "Task", name: str, settings: ScrubbedSettings) -> tuple[Self, Results]:
         rows, names = imitation.fitting_rows(task), [member.name for member in task.members]
         hidden = task.columns(settings.hide)[rows]
-        if hidden.shape[1] > _MOST_HIDDEN_COLUMNS:
-            raise SpecprivError(
-                f"releases.{name}.hide has {hidden.shape[1]} classes in all; the limit for "
-                f"kind=scrubbed is {_MOST_HIDDEN_COLUMNS}."
-            )
         wanted, seed = task.columns(names)[rows], task.seed("scrubbed")
         codes = task.codes(rows)
         scrubber = scrubbing.fit(codes, hidden, wanted, settings.dims, settings.steps, seed)

@@ -59,6 +59,9 @@ class TunedPolicy(IndexedPolicy):
     ) -> Self:
         return cls(*load_index(task, arrays), task.current(_folder(task, settings)).params())
 
+    def arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in super().arrays().items() if name != "student"}
+
     @property
     def shares_encoder(self) -> bool:
         return False

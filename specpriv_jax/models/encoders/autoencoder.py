@@ -16,7 +16,7 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.conversion import to_onnx
-from specpriv_jax.nets import custom, spectrum
+from specpriv_jax.nets import custom, probing, spectrum
 from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.settings.checks import check_layers
@@ -83,7 +83,8 @@ class Trained:
                 stored = self.stage.custom.get(part, "")
                 names[part] = stored if custom.matches(stored, given) else custom.describe(given)
         sections = ("seed", "autoencoder")
-        return Stage("autoencoder", self.stage, self._train, sections, names, shared=True)
+        code = names | self._behaviours
+        return Stage("autoencoder", self.stage, self._train, sections, code, shared=True)
 
     @property
     def advice(self) -> str:
@@ -137,7 +138,33 @@ class Trained:
                     f"not {offered}. A run stores no code: pass your own module as {part}=... "
                     "from Python."
                 )
+        if edited := probing.changed(stage.custom, self._behaviours):
+            raise SpecprivError(
+                f"The {edited[0]} is not what {self._task.run.path} was trained with: on fixed "
+                "probes it gives other outputs. Pass the original, or train a new run."
+            )
         return stage.params()
+
+    @functools.cached_property
+    def _behaviours(self) -> dict[str, str]:
+        """What the user's own parts give on fixed probes, under made-up weights."""
+        model, supplied, found = self._model, self._task.supplied, {}
+        pictures = probing.pictures((model.size, model.size, model.channels))
+        codes = probing.codes(model.latent, len(pictures))
+        with jax.default_matmul_precision("highest"):
+            if not model.built_in:
+                statistics = spectrum.fit(pictures)
+                shapes = jax.eval_shape(lambda key: model.init(key, statistics), jax.random.key(0))
+                params = probing.weights(shapes) | {"front_end": statistics}
+            if supplied.encoder is not None:
+                found["encoder"] = jax.jit(lambda x: model.encode(x, pictures))(params)
+            if supplied.decoder is not None:
+                found["decoder"] = [jax.jit(lambda x: model.render(x, codes))(params)]
+            if loss := supplied.loss:
+                images = pictures / np.float32(255)
+                inputs = (images, 0.1 + 0.8 * images[::-1], codes, -np.abs(codes[::-1]))
+                found["loss"] = [jax.jit(lambda x: loss(*x))(inputs)]
+        return {f"{part}'s {probing.ENDING}": probing.behaviour(*x) for part, x in found.items()}
 
     def _train(self, loop: Loop) -> Results:
         task, config = self._task, self._task.config.autoencoder

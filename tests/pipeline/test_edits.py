@@ -1,0 +1,108 @@
+"""What is audited and exported is what the researcher has in hand, or it is refused."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from support import TINY
+
+import specpriv_jax
+from specpriv_jax import SpecprivError
+from specpriv_jax.pipeline import protections
+
+GAIN = [0.0]
+
+
+class Scaled(specpriv_jax.Policy):
+    params: dict
+
+    @classmethod
+    def fit(cls, task, name, settings):
+        return cls({"Dense_0": {"kernel": np.eye(4, dtype=np.float32)}}), {}
+
+    length = 4
+
+    def protect(self, codes):
+        return GAIN[0] * codes @ self.params["Dense_0"]["kernel"]
+
+    def latent(self, values):
+        return values
+
+
+def test_an_edited_release_is_refused_and_then_fitted_anew(run_copy, brief_attackers):
+    def accuracy():
+        return specpriv_jax.evaluate(run_copy, figures=False)["methods"]["mine"][
+            "balanced_accuracy"
+        ]
+
+    specpriv_jax.register_release("scaled", Scaled)
+    releases = {"mine": {"kind": "scaled"}, "tuned": None, "indicator": None}
+    before = specpriv_jax.train({"releases": releases, "default_release": "mine"}, run_copy)
+    assert accuracy() == 0.25
+    GAIN[0] = 1.0
+    with pytest.raises(SpecprivError, match="code of kind scaled"):
+        accuracy()
+    after = specpriv_jax.train({}, run_copy)
+    assert accuracy() > 0.7
+    assert before.to_bytes(np.zeros(4)) != after.to_bytes(np.zeros(4))
+
+
+def test_an_edited_selection_is_followed(run_copy):
+    for wanted in (0, 1):
+        run = specpriv_jax.train({}, run_copy, selection=lambda beta: [wanted])  # noqa: B023
+        assert specpriv_jax.load(run.path, release="indicator").kept_dims == (wanted,)
+
+
+def encoder_with(activation):
+    class Encoder(nn.Module):
+        @nn.compact
+        def __call__(self, images):
+            hidden = activation(nn.Dense(8)(images.reshape(len(images), -1)))
+            return nn.Dense(4)(hidden), nn.Dense(4)(hidden)
+
+    return Encoder()
+
+
+def loss_with(weight):
+    def loss(images, decoded, mean, log_variance):
+        return ((images - decoded) ** 2).mean((1, 2, 3)) + weight * (mean**2).sum(1)
+
+    return loss
+
+
+def test_edited_bodies_are_refused(tmp_path):
+    short = {"autoencoder.max_steps": 20, "releases.indicator": None, "tuning.max_steps": 20}
+
+    def train(activation, weight):
+        parts = {"encoder": encoder_with(activation), "loss": loss_with(weight)}
+        return specpriv_jax.train(TINY, tmp_path, overrides=short, **parts)
+
+    train(nn.relu, 0.1)
+    train(nn.relu, 0.1)
+    with pytest.raises(SpecprivError, match="encoder's behaviour"):
+        train(nn.gelu, 0.1)
+    with pytest.raises(SpecprivError, match="loss's behaviour"):
+        train(nn.relu, 0.2)
+    with pytest.raises(SpecprivError, match="encoder's behaviour"):
+        specpriv_jax.load(tmp_path, encoder=encoder_with(nn.tanh))
+
+
+def test_changed_weights_and_other_arrays_are_refused(trained, tmp_path):
+    run = specpriv_jax.load(trained)
+    noise = {"images": np.zeros((50, 28, 28, 1), np.uint8), "labels": {"x_position": [0, 1] * 25}}
+    with pytest.raises(SpecprivError, match="the arrays that were passed differs"):
+        specpriv_jax.evaluate(run, data=noise)
+    run.params["task_model"] = jax.tree.map(np.zeros_like, run.params["task_model"])
+    with pytest.raises(SpecprivError, match=r"run\.params is not what"):
+        specpriv_jax.export(run, tmp_path)
+
+
+def test_a_new_task_gets_the_strictest_of_each_protection():
+    first = {"kind": "tuned", "bits": 4, "epsilon": None, "hide": ["a"]}
+    second = {"kind": "tuned", "bits": 2, "epsilon": 1.0, "hide": ["b"]}
+    tasks = {
+        "one": {"releases": {"x": first, "open": {"kind": "tuned"}}, "default_release": "open"},
+        "two": {"releases": {"x": second}, "default_release": "x"},
+    }
+    strictest = {"kind": "tuned", "bits": 2, "epsilon": 1.0, "hide": ["a", "b"]}
+    assert protections.inherited(tasks) == {"releases": {"x": strictest}, "default_release": "x"}
