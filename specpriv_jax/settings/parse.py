@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import reprlib
 import types
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -39,11 +40,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Merges nested mappings; later layers win."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        for key, value in layer.items():
-            if isinstance(value, Mapping):
-                below = merged.get(key)
-                value = merge(below if isinstance(below, Mapping) else {}, value)
-            merged[key] = value
+        _merge_into(merged, layer)
     return merged
 
 
@@ -56,13 +53,24 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _merge_into(merged: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for key, value in layer.items():
+        if isinstance(value, Mapping):
+            if not isinstance(merged.get(key), dict):
+                merged[key] = {}
+            _merge_into(merged[key], value)
+        else:
+            merged[key] = value
+
+
 def _join(prefix: str, key: Any) -> str:
     return f"{prefix}.{key}" if prefix else str(key)
 
 
 def _section(values: Any, name: str) -> Mapping[Any, Any]:
     if not isinstance(values, Mapping):
-        raise SpecprivError(f"{name} is a section and takes 'key: value' pairs, not {values!r}.")
+        found = reprlib.repr(values)
+        raise SpecprivError(f"{name} is a section and takes 'key: value' pairs, not {found}.")
     return values
 
 
@@ -119,7 +127,7 @@ def _scalar(kind: Any, value: Any, name: str) -> Any:
             if math.isfinite(number) and (kind is float or number.is_integer()):
                 return kind(number)
     wanted = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
-    raise SpecprivError(f"{name} must be {wanted[kind]}, not {value!r}.")
+    raise SpecprivError(f"{name} must be {wanted[kind]}, not {reprlib.repr(value)}.")
 
 
 def _within(limits: Range, value: float, name: str) -> float:
