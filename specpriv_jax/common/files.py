@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -15,11 +16,24 @@ import platformdirs
 
 from specpriv_jax.errors import SpecprivError
 
+_CACHE_PARTS = ("compiled", "decoded", "downloads", "features")
 
-def cache_dir() -> Path:
-    """Where downloads and decoded data are kept."""
-    folder = os.environ.get("SPECPRIV_CACHE") or platformdirs.user_cache_dir("specpriv")
-    return Path(folder).expanduser()
+
+def cache_dir(part: str) -> Path:
+    """One of the cache's folders. They are all private; the folder around them is the user's."""
+    root = os.environ.get("SPECPRIV_CACHE") or platformdirs.user_cache_dir("specpriv")
+    folder = Path(root).expanduser() / part
+    for each in (folder, *filter(os.path.isdir, map(folder.with_name, _CACHE_PARTS))):
+        private_folder(each)
+    return folder
+
+
+def private_folder(path: Path) -> None:
+    """Makes the folder if it is missing, and shuts every other account out of it."""
+    with writing(path):
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o7700)
 
 
 def stamp(path: Path) -> tuple[str, int, int, int]:
@@ -40,13 +54,17 @@ def writing(path: Path) -> Iterator[None]:
         raise SpecprivError(f"Cannot write {path}: {cause}.{advice}") from error
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Replaces `path` atomically, so a kill or a full disk leaves the old file or the new one."""
+def write_bytes(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Replaces `path` atomically, so a kill or a full disk leaves the old file or the new one.
+
+    A `private` file can be read by its owner alone, in whatever folder it lies.
+    """
+    opener = functools.partial(os.open, mode=0o600 if private else 0o666)
     scratch = path.with_name(f".{secrets.token_hex(8)}.tmp")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with scratch.open("wb") as file:
+            with open(scratch, "wb", opener=opener) as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

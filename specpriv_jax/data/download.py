@@ -47,7 +47,7 @@ OFFICIAL = {
 
 def download_dir(name: str) -> Path:
     """Where the data set of that name is kept."""
-    return cache_dir() / "downloads" / name
+    return cache_dir("downloads") / name
 
 
 def fetch(name: str) -> Path:

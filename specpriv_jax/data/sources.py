@@ -1,8 +1,9 @@
 """The way to a run's data: decoded and cached, or streamed from its source."""
 
+import contextlib
 import dataclasses
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from specpriv_jax.data.records import Dataset, Source, Transform
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.data import DataConfig
 
+Stamps = list[tuple[str, int, int, int]]
+_BLACK = 16  # of 255
 _SPLIT_SETTINGS = {
     "split",
     "split_seed",
@@ -44,33 +47,27 @@ def named_by_user(source: str | Path) -> str:
     return str(Path(source).resolve()) if Path(source).exists() else absolute(str(source))
 
 
+def is_built_in(config: DataConfig, dataset: Dataset) -> bool:
+    """Whether the pictures are sprites, dSprites or MNIST's digits, and so nobody's photos."""
+    annotations = dataset.annotations
+    if config.source.startswith("tfds:") or dataset.names is not None:
+        return False
+    if annotations.factors is not None:
+        return True
+    from_idx = list(dataset.labels) == ["digit"] and annotations.official_test is not None
+    # Photos can be stored in MNIST's format too, but they are not strokes on black.
+    return from_idx and bool(np.median(dataset.images[:256]) < _BLACK)
+
+
 def decode(config: DataConfig) -> Path:
     """The cache folder that holds the source as it is now. It is decoded unless it is there."""
     files, read = recognise(config)
-    settings = dataclasses.asdict(config)
-    key = {
-        "version": cache.VERSION,
-        "files": [stamp(file) for file in files if file.exists()],
-        "settings": {name: settings[name] for name in settings.keys() - _SPLIT_SETTINGS},
-    }
-    folder = decoded_dir(digest(key)[:24])
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        held = FileLock(folder.with_suffix(".lock")).acquire()
-    with held:
-        if folder.exists() and not _is_whole(folder):
-            say(f"The decoded copy in {folder} is damaged, so the data is decoded again.")
-            shutil.rmtree(folder)
-        if not folder.exists():
-            cache.write(read(), preprocessing_of(config), config.max_images, folder)
-    return folder
+    return _decode(config, _stamps(files), read)
 
 
 def locate(config: DataConfig, cached: str) -> Path:
     """Like `decode`, but a source that is gone gives the cache folder named `cached`."""
-    # Reader 1 numbered a TFDS set's labels in an order that cannot be found again.
-    is_unrepeatable = config.reader == 1 and config.source.startswith("tfds:")
-    if decoded_dir(cached).is_dir() and (is_unrepeatable or not is_present(config.source)):
+    if decoded_dir(cached).is_dir() and (_is_unrepeatable(config) or not is_present(config.source)):
         return decoded_dir(cached)
     return decode(config)
 
@@ -86,6 +83,8 @@ def originals(
 ) -> Iterator[np.ndarray]:
     """Streams `transform(photo)` from the source, for ascending rows of the decoded `dataset`.
 
+    A source whose content is no longer the data set's is refused, as is a file that changes.
+
     Args:
       config: The settings that `dataset` was decoded with.
       transform: Takes a Pillow image or a uint8 array. A `Preprocessing` gives what a client
@@ -93,25 +92,91 @@ def originals(
       source: Stands for `config.source`, as one made from arrays does.
       side: What `transform` resizes a photo's shorter side to, so that JPEGs decode faster.
     """
-    source = source or open_source(config)
+    stamps: Stamps = []
+    if source is None:
+        files, read = recognise(config)
+        stamps = _stamps(files)
+        if not _is_unrepeatable(config) and _folder(config, stamps) != folder_of(dataset):
+            present = cache.read(_decode(config, stamps, read))
+            if present.fingerprint != dataset.fingerprint:
+                raise _changed(config)
+            dataset = present
+        source = read()
     places = dataset.source_rows
     if places is None:
         places = decoding.spread(source.count, config.max_images)
     if len(places) != len(dataset.images) or places[-1] >= source.count:
-        raise SpecprivError(f"The data in {config.source} has changed since it was decoded.")
-    preprocessing = preprocessing_of(config)
-    items = decoding.items(source, places[rows])
-    return (decoding.transformed(item, transform, preprocessing, side) for item in items)
+        raise _changed(config)
+    preprocessing, before = preprocessing_of(config), {each[0]: each for each in stamps}
+
+    def unchanged(item: decoding.Item) -> np.ndarray:
+        picture = decoding.transformed(item, transform, preprocessing, side)
+        if (
+            isinstance(item, Path)
+            and str(item) in before
+            and _stamps([item]) != [before[str(item)]]
+        ):
+            raise _changed(config)
+        return picture
+
+    return map(unchanged, decoding.items(source, places[rows]))
 
 
-def open_source(config: DataConfig) -> Source:
-    """The source's annotations, and a way to its images, without decoding any."""
-    return recognise(config).read()
+def folder_of(dataset: Dataset) -> Path:
+    """The folder that its pixels are mapped from."""
+    return Path(getattr(dataset.images, "filename", None) or "").parent.resolve()
 
 
 def decoded_dir(key: str) -> Path:
     """The cache folder of that name."""
-    return cache_dir() / "decoded" / key
+    return cache_dir("decoded") / key
+
+
+def _stamps(files: Iterable[Path]) -> Stamps:
+    """Of those files that are there."""
+    found = []
+    for file in files:
+        with contextlib.suppress(OSError):
+            found.append(stamp(file))
+    return found
+
+
+def _folder(config: DataConfig, stamps: Stamps) -> Path:
+    settings = dataclasses.asdict(config)
+    key = {
+        "version": cache.VERSION,
+        "files": stamps,
+        "settings": {name: settings[name] for name in settings.keys() - _SPLIT_SETTINGS},
+    }
+    return decoded_dir(digest(key)[:24]).resolve()
+
+
+def _decode(config: DataConfig, stamps: Stamps, read: Callable[[], Source]) -> Path:
+    folder = _folder(config, stamps)
+    with writing(folder):
+        held = FileLock(folder.with_suffix(".lock")).acquire()
+    with held:
+        if folder.exists() and not _is_whole(folder):
+            say(f"The decoded copy in {folder} is damaged, so the data is decoded again.")
+            shutil.rmtree(folder)
+        if not folder.exists():
+            cache.write(read(), preprocessing_of(config), config.max_images, folder)
+            if _stamps(Path(each[0]) for each in stamps) != stamps:
+                shutil.rmtree(folder)
+                raise _changed(config)
+    return folder
+
+
+def _is_unrepeatable(config: DataConfig) -> bool:
+    """Reader 1 numbered a TFDS set's labels in an order that cannot be found again."""
+    return config.reader == 1 and config.source.startswith("tfds:")
+
+
+def _changed(config: DataConfig) -> SpecprivError:
+    return SpecprivError(
+        f"The data in {config.source} has changed while it was in use. Put it back as it was, or "
+        "wait until it has settled and start a new run."
+    )
 
 
 def _is_whole(folder: Path) -> bool:

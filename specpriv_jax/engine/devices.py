@@ -35,7 +35,8 @@ def configure_process() -> None:
             power_of_two = 1 << ((cores or 1).bit_length() - 1)
             jax.config.update("jax_num_cpu_devices", min(8, power_of_two))
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        with contextlib.suppress(SpecprivError):  # without a private folder, nothing is cached
+            jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

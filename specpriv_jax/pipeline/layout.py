@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from specpriv_jax.common.files import digest, write_bytes, write_json
+from specpriv_jax.common.files import digest, private_folder, write_bytes, write_json
 from specpriv_jax.data.records import Splits
 from specpriv_jax.engine import records
 from specpriv_jax.engine.records import FORMAT_VERSION, RunRecord, Settings, TaskRecord
@@ -198,14 +198,14 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Excludes other writers. The operating system drops the lock if the process dies."""
+        """Makes the run private, and excludes other writers until the process ends or dies."""
         if self.path.is_file():
             raise SpecprivError(f"{self.path} is a file; a run needs a folder.")
         others = [path for path in self.path.glob("[!.]*") if path.name != "splits.npz"]
         if others and not self.begun:
             raise SpecprivError(f"{self.path} is not a run and is not empty. Choose another --out.")
         created = not self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
+        private_folder(self.path)
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(timeout=0)

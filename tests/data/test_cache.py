@@ -9,7 +9,7 @@ from PIL import Image
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.preprocess import Preprocessing
-from specpriv_jax.data import arrays, cache, sources
+from specpriv_jax.data import arrays, cache, mnist, sources
 from specpriv_jax.settings.data import DataConfig
 
 
@@ -103,3 +103,44 @@ def test_the_first_reader_gives_the_fingerprints_that_stored_runs_hold(config, t
         (root / f"1{number}.bmp").rename(root / place / "1.bmp")
     Image.new("RGB", (28, 28)).save(root / "test/dog/2.avif")
     assert fingerprint() == "829f4511c3a7f436"
+
+
+@pytest.mark.parametrize("change", ["arrives", "leaves", "swapped"])
+def test_originals_never_come_from_other_rows(config, tmp_path, change):
+    root = tmp_path / "photos"
+    (root / "labels.csv").unlink()
+    dataset = cache.read(sources.decode(config))
+    if change != "arrives":
+        (root / "39.bmp").unlink()
+    if change != "leaves":
+        Image.new("L", (28, 28), 200).save(root / "0.bmp")
+    with pytest.raises(SpecprivError, match="has changed"):
+        list(sources.originals(config, dataset, np.asarray, np.arange(5)))
+
+
+def test_an_unreadable_arrival_is_harmless_and_an_edit_midway_is_refused(config, tmp_path):
+    root = tmp_path / "photos"
+    (root / "labels.csv").unlink()
+    dataset = cache.read(sources.decode(config))
+    (root / "0.bmp").write_text("still arriving")
+    stream = sources.originals(config, dataset, np.asarray, np.array([2, 3]))
+    assert next(stream)[0, 0] == 3
+    Image.new("L", (30, 30), 200).save(root / "04.bmp")
+    with pytest.raises(SpecprivError, match="has changed"):
+        next(stream)
+
+
+def test_only_sprites_and_digits_are_nobodys_photos(config, tmp_path):
+    def is_built_in(source):
+        chosen = DataConfig(str(source), 28, max_images=20)
+        return sources.is_built_in(chosen, cache.read(sources.decode(chosen)))
+
+    for name, shade in (("strokes", 0), ("photos-as-idx", 120)):
+        (tmp_path / name).mkdir()
+        images = np.full((12, 28, 28), shade, np.uint8)
+        images[:, 10] = 255
+        for file, array in zip(mnist.FILES, [images, np.arange(12) % 2] * 2, strict=True):
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            (tmp_path / name / file).write_bytes(header + array.astype(np.uint8).tobytes())
+    assert is_built_in("sprites") and is_built_in(tmp_path / "strokes")
+    assert not is_built_in(config.source) and not is_built_in(tmp_path / "photos-as-idx")

@@ -38,7 +38,10 @@ def features_of(backbone: Backbone, corpus: Corpus, data_config: DataConfig) -> 
     )
     pictures = functools.partial(corpus.originals, framing)
     origin = _origin(corpus.dataset, pictures)
-    key = digest([corpus.dataset.fingerprint, origin, framing.crop, framing.crop_center_y])
+    causes = [corpus.dataset.fingerprint, origin, framing.crop, framing.crop_center_y]
+    if corpus.dataset.source_rows is not None or data_config.max_images:
+        causes.append("rows checked")  # features kept without this may be those of other rows
+    key = digest(causes)
     return cached_features(backbone, key, len(corpus.dataset.images), pictures, "encoding")
 
 
@@ -57,7 +60,7 @@ def cached_features(
       description: The progress bar's label.
     """
     name = digest([backbone.fingerprint, backbone.size, key, count])[:32]
-    folder = cache_dir() / "features" / name
+    folder = cache_dir("features") / name
     features = np.empty((count, backbone.width), np.float32)
     chunks = {
         folder / f"{at}.npz": np.arange(at, min(at + CHUNK, count)) for at in range(0, count, CHUNK)
@@ -90,8 +93,8 @@ def embed(backbone: Backbone, pictures: Iterable[np.ndarray]) -> np.ndarray:
 
 def _origin(dataset: Dataset, pictures: Pictures) -> str:
     """Tells apart originals that are alike at the small size that the fingerprint sees."""
-    folder = Path(getattr(dataset.images, "filename", None) or "").parent
-    if folder.resolve() == sources.decoded_dir(folder.name).resolve():
+    folder = sources.folder_of(dataset)
+    if folder == sources.decoded_dir(folder.name).resolve():
         return folder.name  # a hash of the source files' names, sizes and times
     sample = np.unique(np.linspace(0, len(dataset.images) - 1, _SAMPLE, dtype=int))
     return digest(np.stack(list(pictures(sample))))
