@@ -39,6 +39,15 @@ class TaskRecord(TypedDict):
     members: NotRequired[list[str]]
 
 
+class Environment(TypedDict):
+    """What a stage was trained with."""
+
+    versions: dict[str, str]
+    devices: str
+    precision: str  # `runtime.precision`
+    matmul_precision: str  # JAX's own default for products of float32
+
+
 class StageRecord(TypedDict):
     """phase.json. `hash` is None until the stage is finished."""
 
@@ -49,6 +58,7 @@ class StageRecord(TypedDict):
     hash: str | None
     results: NotRequired[Results]
     seconds: NotRequired[float]
+    trained_with: NotRequired[list[Environment]]  # several, if it was resumed with another
 
 
 Record = TypeVar("Record", RunRecord, TaskRecord, StageRecord)
@@ -77,3 +87,6 @@ def _require_shape(record: Mapping[str, object], kind: Any, path: Path) -> None:
             raise SpecprivError(f"{path} is damaged: its '{key}' is missing or of the wrong type.")
         if typing.is_typeddict(hint):
             _require_shape(typing.cast(dict, value), hint, path)
+        elif hint == list[Environment]:
+            for item in typing.cast(list, value):
+                _require_shape(item if isinstance(item, dict) else {}, Environment, path)

@@ -1,21 +1,30 @@
 """A stage of training: its folder, what it was built from, and its weights."""
 
+import contextlib
 import dataclasses
+import importlib.metadata
 import itertools
+import platform
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import digest, write_json
-from specpriv_jax.engine import checkpoints, records
+from specpriv_jax.engine import checkpoints, devices, records
 from specpriv_jax.engine.journal import CHECKPOINTS
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.engine.records import FORMAT_VERSION, Results, Settings, StageRecord
+from specpriv_jax.engine.records import FORMAT_VERSION, Environment, Results, Settings, StageRecord
 from specpriv_jax.errors import SpecprivError
 
 RECORD = "phase.json"
+_LIBRARIES = (
+    *("specpriv-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
+    *("numpy", "scipy", "scikit-learn", "pillow", "onnxruntime"),
+)
 # MIGRATIONS[n] takes a stage's record and its weights of architecture n + 1 to architecture n + 2.
 # To change how weights are laid out, append one; that raises the version.
 MIGRATIONS: list[Callable[[StageRecord, Any], Any]] = []
@@ -64,6 +73,11 @@ class StageFolder:
         """The names of the user's own code or weights that it was begun with."""
         return self.record["settings"].get("custom", {}) if self.begun else {}
 
+    @property
+    def trained_with(self) -> list[Environment]:
+        """The libraries, devices and precision that worked on it, where they were recorded."""
+        return self.record.get("trained_with", []) if self.begun else []
+
     def begin(self, settings: Settings, built_on: Mapping[str, str]) -> None:
         """Records what the stage is about to be built from."""
         record = StageRecord(
@@ -72,8 +86,14 @@ class StageFolder:
             settings=settings,
             built_on=dict(built_on),
             hash=None,
+            trained_with=self.trained_with,
         )
         write_json(self.folder / RECORD, record)
+
+    def note(self, environment: Environment) -> None:
+        """Adds to what the stage is trained with. No hash depends on it."""
+        if environment not in (known := self.trained_with):
+            write_json(self.folder / RECORD, {**self.record, "trained_with": [*known, environment]})
 
     def finish(self, results: Results, seconds: float) -> None:
         """Seals the stage with a hash of its last checkpoint and its results."""
@@ -108,7 +128,7 @@ class Stage:
 
     Attributes:
       name: What progress bars, and the records of later stages, call it.
-      build: Leaves a checkpoint in the folder, by the loop or by `save`, and returns the results.
+      work: Leaves a checkpoint in the folder, by the loop or by `save`, and returns the results.
       sections: The dotted names of the settings that the outcome depends on.
       custom: Names for the user's own code or weights, where they were given.
       shared: Whether every process joins in. Otherwise the leader alone builds it.
@@ -117,11 +137,30 @@ class Stage:
 
     name: str
     folder: StageFolder
-    build: Callable[[Loop], Results]
+    work: Callable[[Loop], Results]
     sections: tuple[str, ...]
     custom: Mapping[str, str] = dataclasses.field(default_factory=dict)
     shared: bool = False
     is_edited: Callable[[StageFolder], bool] = lambda finished: False
+
+    def build(self, loop: Loop) -> Results:
+        """Does the work in the begun folder, and records what with."""
+        if jax.process_index() == 0:
+            self.folder.note(_environment(loop.runtime.precision))
+        return self.work(loop)
+
+
+def _environment(precision: str) -> Environment:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return Environment(
+        versions=versions,
+        devices=devices.describe(),
+        precision=precision,
+        matmul_precision=jax.config.values["jax_default_matmul_precision"] or "default",
+    )
 
 
 def stages_under(path: Path, *patterns: str) -> list[StageFolder]:

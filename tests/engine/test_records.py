@@ -56,3 +56,16 @@ def test_raising_the_architecture_version_migrates_older_runs(run_copy, monkeypa
     edit(run_copy / "autoencoder/phase.json", architecture_version=3)
     with pytest.raises(SpecprivError, match=r"architecture version 3.*Upgrade"):
         specpriv_jax.load(run_copy)
+
+
+def test_what_a_stage_was_trained_with_is_recorded_outside_its_hash(run_copy):
+    folder = RunFolder(run_copy).stage("autoencoder")
+    (first,), before = folder.trained_with, folder.record
+    assert (first["versions"]["jax"], first["precision"]) == (jax.__version__, "float32")
+    assert jax.devices()[0].device_kind in first["devices"]
+    folder.begin(before["settings"], before["built_on"])
+    for environment in (first, first | {"precision": "bfloat16"}):
+        folder.note(environment)
+    folder.finish(before["results"], 1)
+    assert [each["precision"] for each in folder.trained_with] == ["float32", "bfloat16"]
+    assert folder.hash == before["hash"]
