@@ -1,9 +1,9 @@
 """`specpriv protect`: image files in, uploads and the server's view of them out."""
 
+import collections
 import io
-import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import jax
@@ -14,22 +14,25 @@ from specpriv_jax.common.console import progress, say
 from specpriv_jax.common.files import write_bytes, writing
 from specpriv_jax.data.cells import folded
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.pipeline.run import Run
+from specpriv_jax.pipeline.lookup import holds_training_photos
+from specpriv_jax.pipeline.run import Run, task_of
 
 _BATCH = 32
 _MAX_STEM_BYTES = 255 - len(".upload")  # file systems allow names of 255
+_NUMBER_BYTES = len("-999999999")
 
 
 def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
     """Writes `<stem>.upload` and `<stem>.png` for each file. Returns how many were unreadable.
 
     The picture is what the server's model sees; with several tasks, each one's, side by side.
+    One that would show a training photo is left out. Only their owner can read the files.
     """
     with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-    taken = {folded(path.stem) for path in out.iterdir() if path.suffix in (".upload", ".png")}
+        out.mkdir(0o700, parents=True, exist_ok=True)
+    stems = _Stems(path.stem for path in out.iterdir() if path.suffix in (".upload", ".png"))
     protect = jax.jit(run.protect)
-    restorers = [jax.jit(run.for_task(task).restore) for task in run.tasks]
+    restorers = [jax.jit(run.for_task(task).restore) for task in _tasks_to_show(run)]
     failures = 0
     with progress("protecting", len(files)) as bar:
         for start in range(0, len(files), _BATCH):
@@ -41,11 +44,27 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
                 received = [run.from_bytes(upload) for upload in uploads]
                 views = [_apply(restore, received) for restore in restorers]
                 for row, file in enumerate(readable):
-                    stem = _free_stem(file, taken)
-                    write_bytes(out / f"{stem}.png", _png([view[row] for view in views]))
-                    write_bytes(out / f"{stem}.upload", uploads[row])
+                    stem = stems.claim(file)
+                    if views:
+                        picture = _png([view[row] for view in views])
+                        write_bytes(out / f"{stem}.png", picture, private=True)
+                    write_bytes(out / f"{stem}.upload", uploads[row], private=True)
             bar.update(len(batch))
     return failures
+
+
+def _tasks_to_show(run: Run) -> list[str]:
+    """The tasks whose server's pictures are made of no training photo. The others are named."""
+    task, shown = task_of(run), []
+    results = task.folder.release(run.release).results
+    parts = results.get("parts", [results] * len(task.members))
+    for member, part in zip(task.members, parts, strict=True):
+        on_sample = member.lookup_stage is None and part.get("carrier") == "sample"
+        if on_sample or holds_training_photos(member):
+            say(f"The server's view for {member.name} shows a training photo, so it is left out.")
+        else:
+            shown.append(member.name)
+    return shown
 
 
 def _preprocess(run: Run, files: Sequence[Path]) -> tuple[list[Path], list[np.ndarray]]:
@@ -66,15 +85,24 @@ def _apply(function: Callable[[np.ndarray], jax.Array], rows: list[np.ndarray]) 
     return np.asarray(function(padded))[: len(rows)]
 
 
-def _free_stem(file: Path, taken: set[str]) -> str:
-    """The file's stem, shortened or numbered where it must be. It is added to `taken`."""
-    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    stems = (_shortened(file.stem, _MAX_STEM_BYTES - len(ending)) + ending for ending in endings)
-    stem = next(stem for stem in stems if folded(stem) not in taken)
-    taken.add(folded(stem))
-    if stem != file.stem:
-        say(f"{file} is written as {stem}, since its own name is taken or too long.")
-    return stem
+class _Stems:
+    """Hands out the names of one folder, each once, whatever their letter case."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(map(folded, taken))
+        self._repeats = collections.Counter[str]()
+
+    def claim(self, file: Path) -> str:
+        """The file's stem, shortened or numbered where it must be."""
+        stem = _shortened(file.stem, _MAX_STEM_BYTES)
+        base = _shortened(stem, _MAX_STEM_BYTES - _NUMBER_BYTES)
+        while folded(stem) in self._taken:
+            self._repeats[folded(base)] += 1
+            stem = f"{base}-{self._repeats[folded(base)] + 1}"
+        self._taken.add(folded(stem))
+        if stem != file.stem:
+            say(f"{file} is written as {stem}, since its own name is taken or too long.")
+        return stem
 
 
 def _shortened(name: str, most_bytes: int) -> str:

@@ -1,6 +1,8 @@
 """The stage that makes a `Lookup`: an imitation of the task model, and pictures to hand it."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +10,9 @@ import numpy as np
 
 from specpriv_jax.client.finding import find_images
 from specpriv_jax.common.console import progress, say
+from specpriv_jax.common.files import digest
+from specpriv_jax.data.likeness import any_copy, sketch
+from specpriv_jax.data.records import Transform
 from specpriv_jax.data.sources import preprocessing_of
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.loop import Loop
@@ -36,6 +41,25 @@ def stage(task: Task, folder: StageFolder) -> Stage:
     return Stage("lookup", folder, functools.partial(_build, task, folder), ("seed", "gallery"))
 
 
+def holds_training_photos(task: Task) -> bool:
+    """Whether the pictures stored for one task's server are, or come with, photos of its data."""
+    folder = task.lookup_stage
+    if folder is None:
+        return False
+    if folder.results["pictures"] != "public" or "gallery" in folder.results:
+        return folder.results["pictures"] == "training"
+    # The stage was stored without comparing its gallery with the data.
+    gallery, data = Path(str(task.config.gallery.source)), Path(task.config.data.source)
+    data = data.parent if data.is_file() else data
+    stored = [sketch(np.asarray(picture)) for picture in folder.params()["pictures"]]
+    if data.is_relative_to(gallery):
+        return True
+    try:
+        return any_copy(stored, _sketches(task, lambda photo: sketch(task.provider.frame(photo))))
+    except SpecprivError:  # the data is gone
+        return gallery.is_relative_to(data)
+
+
 def wanted_scores(teacher: np.ndarray) -> np.ndarray:
     """Typical probabilities (slots, classes): for each class that the task model ever answers,
     the mean of all its answers of that class, and of equal shares of them by confidence."""
@@ -54,8 +78,13 @@ def wanted_scores(teacher: np.ndarray) -> np.ndarray:
 def _build(task: Task, folder: StageFolder, loop: Loop) -> Results:
     head, provider = task.imitation, task.provider
     wanted = wanted_scores(task.teacher(fitting_rows(task)))
-    if task.config.gallery.source is not None:
-        found, origin = _public(task, Path(task.config.gallery.source), wanted), "public"
+    results: Results = {}
+    if (gallery := task.config.gallery.source) is not None:
+        found, sketches = _from_gallery(task, Path(gallery), wanted)
+        origin = "training" if any_copy(sketches, _sketches(task, sketch)) else "public"
+        if origin == "training":
+            say(f"gallery.source, {gallery}, holds photos of the data: it counts as training data.")
+        results["gallery"] = digest(np.array(sketches))
     elif provider.has_gradients and len(wanted) <= _MOST_SYNTHETIC:
         found, origin = _synthetic(task, wanted), "synthetic"
         reached = found.logits.argmax(1)
@@ -69,7 +98,7 @@ def _build(task: Task, folder: StageFolder, loop: Loop) -> Results:
         found, origin = _training(task, wanted), "training"
     folder.save({**head._asdict(), "pictures": found.pixels, "logits": found.logits})
     say(f"The server chooses among {len(found.logits)} {origin} pictures.")
-    return {"pictures": origin, "slots": len(found.logits)}
+    return results | {"pictures": origin, "slots": len(found.logits)}
 
 
 def _synthetic(task: Task, wanted: np.ndarray) -> Pictures:
@@ -90,8 +119,18 @@ def _training(task: Task, wanted: np.ndarray) -> Pictures:
     return Pictures(pixels, task.teacher_logits(rows))
 
 
-def _public(task: Task, folder: Path, wanted: np.ndarray) -> Pictures:
-    """Pictures from the provider's own folder. Only the best so far are held in memory."""
+def _sketches(task: Task, of_original: Transform) -> Iterator[np.ndarray]:
+    """Every split's photos as the run crops them, and then the originals if they are at hand."""
+    images = task.corpus.dataset.images
+    yield from map(sketch, images)
+    with contextlib.suppress(SpecprivError):
+        yield from task.corpus.originals(of_original, np.arange(len(images)))
+
+
+def _from_gallery(
+    task: Task, folder: Path, wanted: np.ndarray
+) -> tuple[Pictures, list[np.ndarray]]:
+    """The best pictures in the provider's own folder, and sketches of all, whole and cropped."""
     provider, preprocessing = task.provider, preprocessing_of(task.config.data)
     if not provider.can_be_asked:
         raise SpecprivError(
@@ -101,13 +140,15 @@ def _public(task: Task, folder: Path, wanted: np.ndarray) -> Pictures:
     files = find_images([folder])
     files = [files[index] for index in subsample(np.arange(len(files)), MAX_GALLERY_FILES)]
     say(f"Showing the task model {len(files):,} pictures from {folder}.")
-    best = None
+    best, sketches = None, []
     with progress("gallery", len(files)) as bar:
         for start in range(0, len(files), _ASKED_AT_ONCE):
             framed = []
             for file in files[start : start + _ASKED_AT_ONCE]:
                 try:
-                    framed.append(provider.frame(preprocessing.open(file, str(file))))
+                    photo = preprocessing.open(file, str(file))
+                    framed.append(provider.frame(photo))
+                    sketches += [sketch(photo), sketch(preprocessing(file))]
                 except SpecprivError as error:
                     say(f"Skipped: {error}")
                 bar.update()
@@ -119,4 +160,4 @@ def _public(task: Task, folder: Path, wanted: np.ndarray) -> Pictures:
                 best = Pictures(pool.pixels[chosen], pool.logits[chosen])
     if best is None:
         raise SpecprivError(f"None of the pictures in gallery.source, {folder}, could be read.")
-    return best
+    return best, sketches

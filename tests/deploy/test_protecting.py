@@ -1,34 +1,50 @@
-import types
+import os
+import shutil
+from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
+from support import TINY
 
-from specpriv_jax.client.preprocess import Preprocessing
+import specpriv_jax
+from specpriv_jax.deploy import protecting
 from specpriv_jax.deploy.protecting import protect_files
 
-VIEWS = {"grey": (4, 4, 1), "colour": (6, 5, 3)}
+
+def saved(run, files):
+    for file, image in zip(files, run.split("test").images, strict=False):
+        Image.fromarray(image[..., 0]).save(file)
+    return files
 
 
-def test_long_names_get_their_own_uploads_and_a_view_for_each_task(tmp_path):
-    def for_task(name):
-        return types.SimpleNamespace(
-            restore=lambda x: x[..., None, None] * np.ones(VIEWS[name])[None] / 255
-        )
+def test_long_names_get_their_own_private_uploads_and_views(trained, tmp_path):
+    run, out = specpriv_jax.load(trained, release="indicator"), tmp_path / "out"
+    files = saved(run, [tmp_path / f"{'é' * 125}{number}.png" for number in range(3)])
+    out.mkdir()
+    out.chmod(0o755)
+    assert protect_files(run, [tmp_path / "gone.png", *files], out) == 1
+    uploads = sorted(out.glob("*.upload"), key=lambda path: ("-" in path.name, path.name))
+    for upload, file in zip(uploads, files, strict=True):
+        values = run.from_bytes(upload.read_bytes())
+        np.testing.assert_allclose(values, run.protect(run.preprocess(file)), atol=1e-4)
+        view = Image.open(upload.with_suffix(".png"))
+        np.testing.assert_allclose(view, run.restore(values)[..., 0] * 255, atol=0.6)
+    assert {path.stat().st_mode & 0o777 for path in out.iterdir()} == {0o600}
+    assert out.stat().st_mode & 0o777 == 0o755
 
-    run = types.SimpleNamespace(
-        tasks=tuple(VIEWS),
-        for_task=for_task,
-        preprocess=Preprocessing(8, 1),
-        protect=lambda images: images[:, 0, 0],
-        to_bytes=np.ndarray.tobytes,
-        from_bytes=lambda upload: np.frombuffer(upload, np.uint8),
-    )
-    files = [tmp_path / f"{'é' * 125}{shade}.png" for shade in range(3)]
-    for shade, file in enumerate(files):
-        Image.new("L", (8, 8), shade).save(file)
-    assert protect_files(run, [tmp_path / "gone.png", *files], tmp_path / "out") == 1
-    uploads = {path.read_bytes(): path for path in (tmp_path / "out").glob("*.upload")}
-    assert sorted(uploads) == [b"\0", b"\1", b"\2"]
-    expected = np.full((6, 9, 3), 2)
-    expected[4:, :4] = 255
-    np.testing.assert_array_equal(Image.open(uploads[b"\2"].with_suffix(".png")), expected)
+
+def test_a_view_on_somebodys_picture_is_not_written(trained, tmp_path):
+    changes = {"releases.sampled": {"count": 1, "carrier": "sample"}, "default_release": "sampled"}
+    run = specpriv_jax.train(TINY, shutil.copytree(trained, tmp_path / "run"), overrides=changes)
+    assert protect_files(run, saved(run, [tmp_path / "a.png"]), tmp_path / "out") == 0
+    assert os.listdir(tmp_path / "out") == ["a.upload"]
+
+
+@pytest.mark.parametrize("name", ["a", "x" * 250 + "{}"], ids=["equal", "equal-once-shortened"])
+def test_naming_many_files_of_one_name_takes_a_few_tries_each(name, monkeypatch):
+    tries = []
+    monkeypatch.setattr(protecting, "folded", lambda text: tries.append(text) or text.lower())
+    stems = protecting._Stems(["A-3"])
+    found = {stems.claim(Path(f"{name.format(number)}.png")) for number in range(300)}
+    assert len(found) == 300 and "a-3" not in found and len(tries) < 3000

@@ -1,0 +1,33 @@
+"""Finds copies of photos by their content, also where they were resized or compressed again."""
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image
+
+from specpriv_jax.data.records import Picture
+
+_SIDE, _BATCH = 16, 1024
+# A copy's sketch differs from its original's, in root mean square, by at most so many grey levels,
+# and by at most this share of its own contrast, so that faint pictures are still told apart.
+_MOST_LEVELS, _MOST_SHARE, _ROUNDING = 4.0, 0.8, 0.1
+
+
+def sketch(picture: Picture) -> np.ndarray:
+    """The whole picture in grey, squeezed into (_SIDE**2,) levels of 255."""
+    if isinstance(picture, np.ndarray):
+        picture = Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+    return np.asarray(picture.convert("F").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)).ravel()
+
+
+def any_copy(sketches: Iterable[np.ndarray], originals: Iterable[np.ndarray]) -> bool:
+    """Whether any of a few thousand `sketches` shows one of a stream of others."""
+    held, stream = np.array(list(sketches), np.float64), iter(originals)
+    allowed = np.minimum(_MOST_LEVELS, _MOST_SHARE * held.std(1)) + _ROUNDING
+    while batch := list(itertools.islice(stream, _BATCH)):
+        others = np.array(batch, np.float64)
+        squares = (held**2).sum(1)[:, None] - 2 * held @ others.T + (others**2).sum(1)[None]
+        if (squares.min(1) / _SIDE**2 <= allowed**2).any():
+            return True
+    return False
