@@ -17,6 +17,7 @@ from specpriv_jax.auditing.methods.defences import Defence, defence
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.tally import Tally, examine
+from specpriv_jax.common.console import say
 from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError, unknown
@@ -37,7 +38,7 @@ def evaluate(
     task: Tasks = None,
     data: Data | None = None,
     full: bool = False,
-    images: bool = True,
+    images: bool | None = None,
     figures: bool = True,
     attackers: Mapping[str, Any] | None = None,
     defences: Mapping[str, Defence] | None = None,
@@ -53,7 +54,8 @@ def evaluate(
       task: Needed where the run has several. A list names tasks that share one upload.
       data: Where the run's data is now, if it has moved.
       full: Adds the slow parts: the baselines and the CNN attackers.
-      images: False leaves every picture of the data out of the report.
+      images: True puts pictures of the data into the report, and False leaves them out. By default
+        only sprites, dSprites and MNIST's digits are shown.
       figures: False skips what the verdict does not need: inversion, curves and plots.
       attackers: Your own, by name: scikit-learn estimators, or objects like `Attacker`.
       defences: Your own, by name. Each is a function as `audit` takes, and joins `methods`.
@@ -65,6 +67,10 @@ def evaluate(
     own = as_attackers(attackers)
     opened = task_of(run, task, encoder=encoder, decoder=decoder, task_model=task_model, data=data)
     with opened.run.locked():
+        if images is None:
+            images = sources.is_built_in(opened.config.data, opened.corpus.dataset)
+            if not images:
+                say("The report will hold none of the photos. --images puts some in.")
         evaluation = Evaluation(opened, auditor_of(opened, own, full))
         return evaluation.run(defences, on_verdict, figures, images)
 

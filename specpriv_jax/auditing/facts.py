@@ -7,6 +7,7 @@ import numpy as np
 
 from specpriv_jax.auditing.auditor import Auditor
 from specpriv_jax.auditing.methods import releases
+from specpriv_jax.auditing.report import conditions
 from specpriv_jax.auditing.report.schema import Fields, MethodReport
 from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.pipeline import indicator
@@ -36,7 +37,10 @@ def of_task(task: Task) -> Fields:
         "default_release": task.config.default_release,
         "training_seconds": {name: stage.record["seconds"] for name, stage in stages.items()},
         "built_on": {name: str(stage.hash) for name, stage in stages.items()},
+        "settings": conditions.of_task(task),
     }
+    if known := {name: stage.trained_with for name, stage in stages.items() if stage.trained_with}:
+        fields["trained_with"] = known
     if len(task.members) == 1:
         fields["classes"] = list(task.classes)
     results = [member.provider_stage.results for member in task.members]

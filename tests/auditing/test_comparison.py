@@ -48,3 +48,50 @@ def test_a_missing_or_stale_report_is_refused(trained, tmp_path):
     (stale / "tasks/x_position/report.json").unlink()
     with pytest.raises(SpecprivError, match="no report yet"):
         specpriv_jax.compare([stale])
+
+
+@pytest.mark.parametrize(
+    ("file", "keys", "value", "shown"),
+    [
+        ("run.json", "settings/seed", 5, None),
+        ("run.json", "settings/data/source", "/moved", None),
+        ("run.json", "data/hash", "other", "data="),
+        ("tasks/x_position/task.json", "settings/releases/tuned/epsilon", 2, "tuned.epsilon=2"),
+        (
+            "tasks/x_position/task_model/phase.json",
+            "settings/custom",
+            {"model": "a"},
+            "task_model=",
+        ),
+    ],
+)
+def test_only_runs_of_equal_settings_are_pooled(
+    trained, tmp_path, capsys, file, keys, value, shown
+):
+    runs = [with_report(trained, tmp_path / f"{n}", n, 0.6) for n in range(2)]
+    section = record = json.loads((runs[1] / file).read_text())
+    *parents, last = keys.split("/")
+    for key in parents:
+        section = section[key]
+    section[last] = value
+    (runs[1] / file).write_text(json.dumps(record))
+    assert {record["runs"] for record in specpriv_jax.compare(runs)} == {1 if shown else 2}
+    assert command("compare", *runs) == 0
+    printed = capsys.readouterr()
+    assert shown in printed.out if shown else "settings" not in printed.out
+    assert "release indicator" in printed.err  # which these reports lack
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *({"methods": x} for x in ([1], {}, {"raw": {}}, {"raw": {"leakage": {"a": 1}}})),
+        *({"methods": {"a": {"leakage": {}, "upload_bytes": x}}} for x in ("9", float("nan"), [])),
+        *({key: [[]]} for key in ("task", "seed", "built_on", "settings", "schema_version")),
+    ],
+)
+def test_a_damaged_report_is_named(trained, tmp_path, damage):
+    path = with_report(trained, tmp_path / "run", 0, 0.5) / "tasks/x_position/report.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | damage))
+    with pytest.raises(SpecprivError, match=r"report\.json is damaged"):
+        specpriv_jax.compare([tmp_path / "run"])

@@ -54,7 +54,7 @@ def audited(tmp_path_factory):
     data = {"images": IMAGES, "labels": labels, "identities": np.arange(1200) // 6}
     out = tmp_path_factory.mktemp("audited") / "run"
     run = specpriv_jax.train(TINY, out, data=data, task="../<b>x</b>", overrides=overrides)
-    report = specpriv_jax.evaluate(run, full=True)
+    report = specpriv_jax.evaluate(run, full=True, images=True)
     (page,) = out.glob("tasks/*/report.html")
     return out, report, page.read_text()
 
@@ -161,12 +161,15 @@ def test_a_quick_evaluation_keeps_the_slow_parts_and_can_omit_images(audited, mo
 def test_data_without_other_labels_gets_utility_and_inversion(tmp_path, capsys):
     data = {"images": IMAGES, "labels": {"x_position": LABELS["x_position"].values}}
     specpriv_jax.train(TINY, tmp_path, data=data)
+    (overview := tmp_path / "tasks/x_position/overview.png").write_bytes(b"from earlier")
     assert command("evaluate", tmp_path) == 0
     assert "attribute leakage is unknown" in capsys.readouterr().out
     report = json.loads((tmp_path / "tasks/x_position/report.json").read_text())
     assert report["methods"]["tuned"]["balanced_accuracy"] > 0.8
     assert report["methods"]["tuned"]["inversion"]["mse"] > 0
-    assert (tmp_path / "tasks/x_position/overview.png").exists()
+    page = overview.with_name("report.html").read_text()
+    assert not overview.exists() and "data:image/png" not in page  # arrays may be photos
+    assert f"numpy {np.__version__}" in page
 
 
 def test_own_defences_and_attackers_join_the_report_and_are_never_cached(run_copy):

@@ -2,21 +2,24 @@
 
 import csv
 import io
+import json
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from specpriv_jax.auditing.report import findings, summary
+from specpriv_jax.auditing.report import conditions, findings, summary
 from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import read_json, write_bytes
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import SpecprivError, listed
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.run import Run
+from specpriv_jax.pipeline.task import Task
 
 Record = dict[str, Any]
 FIGURES = ("balanced_accuracy", "upload_bytes", "mean_excess_auc", "worst_excess_auc")
+_LARGEST = 1e15  # no figure comes near it
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -25,7 +28,8 @@ def compare(runs: Iterable[str | Path | Run]) -> list[Record]:
 
     Each has `run`, `seed`, `task`, `method`, `balanced_accuracy`, `upload_bytes`, `mean_excess_auc`
     and `worst_excess_auc`, with None for what does not apply. `FIGURE_mean` and `FIGURE_std` are
-    over the `runs` that have the same task and method.
+    over the `runs` that have the same task, method and settings, apart from the seed and where
+    things are. `settings` holds those in which the runs of that task differ.
     """
     given = [runs] if isinstance(runs, str | Path | Run) else runs
     paths = [Path(run.path if isinstance(run, Run) else run).expanduser() for run in given]
@@ -33,6 +37,7 @@ def compare(runs: Iterable[str | Path | Run]) -> list[Record]:
         raise SpecprivError("compare needs at least one run.")
     distinct = {path.resolve(): path for path in paths}.values()
     records = [record for path in distinct for record in _records(path)]
+    _tell_apart(records)
     for group in _groups(records).values():
         spread: Record = {"runs": len(group)}
         for name in FIGURES:
@@ -45,16 +50,17 @@ def compare(runs: Iterable[str | Path | Run]) -> list[Record]:
 
 
 def as_text(records: Sequence[Record]) -> str:
-    """A line for each task and method: the mean over runs, and the standard deviation."""
+    """A line for each task, method and settings: the mean over runs, and the standard deviation."""
     rows = [["task", "method", "runs", "balanced", "bytes", "mean excess", "worst excess"]]
-    for (task, method), (record, *_) in _groups(records).items():
+    rows[0].append("settings" if any(record["settings"] for record in records) else "")
+    for (task, method, settings), (record, *_) in _groups(records).items():
         cells = []
         for name in FIGURES:
             style = ".0f" if name == "upload_bytes" else ".3f"
             mean, deviation = record[f"{name}_mean"], record[f"{name}_std"]
             spread = "" if deviation is None else f" +/- {deviation:{style}}"
             cells.append(summary.figure(mean, style) + spread)
-        rows.append([task, method, str(record["runs"]), *cells])
+        rows.append([task, method, str(record["runs"]), *cells, settings])
     return summary.aligned(rows)
 
 
@@ -74,46 +80,76 @@ def _inert(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def _groups(records: Sequence[Record]) -> Mapping[tuple[str, str], list[Record]]:
-    groups: dict[tuple[str, str], list[Record]] = {}
+def _groups(records: Sequence[Record]) -> Mapping[tuple[str, str, str], list[Record]]:
+    groups: dict[tuple[str, str, str], list[Record]] = {}
     for record in records:
-        groups.setdefault((record["task"], record["method"]), []).append(record)
+        groups.setdefault((record["task"], record["method"], record["settings"]), []).append(record)
     return groups
 
 
-def _records(path: Path) -> Iterator[Record]:
-    for report in _reports(path):
-        for name, method in report["methods"].items():
-            worst = findings.worst(method)
-            yield {
-                "run": str(path),
-                "seed": report["seed"],
-                "task": report["task"],
-                "method": name,
-                "balanced_accuracy": method.get("balanced_accuracy"),
-                "upload_bytes": method.get("upload_bytes"),
-                "mean_excess_auc": findings.mean_excess(method),
-                "worst_excess_auc": worst[1]["excess_auc"] if worst else None,
-            }
+def _tell_apart(records: Sequence[Record]) -> None:
+    """Turns each record's settings into words for those that differ among its task's runs."""
+    for task in dict.fromkeys(record["task"] for record in records):
+        own = [record for record in records if record["task"] == task]
+        first = own[0]["settings"].items()
+        differing = sorted({key for each in own for key, _ in each["settings"].items() ^ first})
+        if differing:
+            say(f"Runs of {task} that differ in {listed(differing)} are not pooled.")
+        for record in own:
+            values = record["settings"]
+            record["settings"] = " ".join(f"{k}={values[k]}" for k in differing if k in values)
 
 
-def _reports(path: Path) -> list[Fields]:
-    run = RunFolder.existing(path)
+def _records(path: Path) -> list[Record]:
+    run, again = RunFolder.existing(path), f"Run `specpriv evaluate {path}`"
     files = {name: run.task(name).path / "report.json" for name in run.tasks()}
     if not any(file.exists() for file in files.values()):
-        raise SpecprivError(f"{path} has no report yet. Run `specpriv evaluate {path}` first.")
+        raise SpecprivError(f"{path} has no report yet. {again} first.")
     stages = [*run.stages(), *(stage for name in files for stage in run.task(name).stages())]
-    present, reports = {stage.hash for stage in stages}, []
+    present, records = {stage.hash for stage in stages}, []
     for name, file in files.items():
         if not file.exists():
             say(f"Task {name} of {path} has not been evaluated, so it is left out.")
             continue
         report = cast(Fields, read_json(file, "schema_version", "task", "seed", "methods"))
-        if report["schema_version"] != SCHEMA_VERSION:
-            raise SpecprivError(f"{file} is of a newer kind. Upgrade specpriv-jax.")
-        if not present >= set(report.get("built_on", {}).values()):
-            raise SpecprivError(
-                f"{file} is older than its run. Run `specpriv evaluate {path}` again."
-            )
-        reports.append(report)
-    return reports
+        task = Task(run, name)
+        try:
+            if report["schema_version"] > SCHEMA_VERSION:
+                raise SpecprivError(f"{file} is of a newer kind. Upgrade specpriv-jax.")
+            if not present >= set(report.get("built_on", {}).values()):
+                raise SpecprivError(f"{file} is older than its run. {again} again.")
+            records += [{"run": str(path), **each} for each in _figures(report, task)]
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise SpecprivError(f"{file} is damaged ({error!r:.200}). {again} again.") from error
+        if newer := [each for each in task.config.releases if each not in report["methods"]]:
+            say(f"Left out, as newer than {file}: release {listed(newer)}. {again} again.")
+    return records
+
+
+def _figures(report: Fields, task: Task) -> list[Record]:
+    """A record for each method. A report that is misshapen raises one of Python's own errors."""
+    if report["task"] != task.name or type(report["seed"]) is not int or not report["methods"]:
+        raise ValueError("its task, seed or methods are not the run's")
+    records, settings = [], _settings(report, task)
+    for name, method in report["methods"].items():
+        worst = findings.worst(method)
+        figures = {
+            "balanced_accuracy": method.get("balanced_accuracy"),
+            "upload_bytes": method.get("upload_bytes"),
+            "mean_excess_auc": findings.mean_excess(method),
+            "worst_excess_auc": worst[1]["excess_auc"] if worst else None,
+        }
+        if not all(value is None or abs(value) < _LARGEST for value in figures.values()):
+            raise ValueError(f"a figure of {name} is out of range")
+        about = {"seed": report["seed"], "task": task.name, "method": name, "settings": settings}
+        records.append(about | figures)
+    return records
+
+
+def _settings(report: Fields, task: Task) -> dict[str, str]:
+    """What the report was made under, in JSON. If it does not say, the run's own settings."""
+    stored = report.get("settings") or conditions.of_task(task)
+    leaks = [leak for method in report["methods"].values() for leak in method["leakage"].values()]
+    attackers = sorted({name for leak in leaks for name in leak.get("own_attackers", ())})
+    settings = {**stored, "--full": bool(report.get("baselines")), "attackers": attackers}
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items()}

@@ -61,6 +61,12 @@ def render(
     first = report["methods"][judged[0]]
     ranked = [finding.attribute for finding in findings.ranked(first)]
     compared = ["label_only", *judged, "reconstruction", "raw"]
+    trained_with: dict[str, list[str]] = {}  # stages, by what they were trained with
+    for stage, used in report.get("trained_with", {}).items():
+        for each in used:
+            versions = ", ".join(map(" ".join, each["versions"].items()))
+            words = f"{each['precision']} on {each['devices']}, with {versions}"
+            trained_with.setdefault(words, []).append(stage)
     return environment.get_template("report.html.j2").render(
         whole=whole,
         report=report,
@@ -68,6 +74,7 @@ def render(
         judged=judged,
         compared=[name for name in compared if name in report["methods"]],
         attributes=list(dict.fromkeys([*ranked, *first["leakage"]])),
+        trained_with=trained_with,
         plots=drawn,
         galleries=pictures,
         png=galleries.png,

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, TypedDict
 
+from specpriv_jax.engine.records import Environment
+
 SCHEMA_VERSION = 1
 Interval = list[float]  # the two ends of a 95% interval
 Point = dict[str, Any]  # a curve's setting, and the figures there
@@ -153,5 +155,7 @@ class Fields(TypedDict, total=False):
     indicator: dict[str, Any]
     training_seconds: dict[str, float]
     built_on: dict[str, str]
+    trained_with: dict[str, list[Environment]]
+    settings: dict[str, Any]
     warnings: list[str]
     model_labelled: bool

@@ -1,0 +1,70 @@
+"""What must be equal in two runs for their figures to differ by the seed alone."""
+
+import hashlib
+from pathlib import Path
+
+from specpriv_jax.common.files import digest
+from specpriv_jax.engine.records import Settings
+from specpriv_jax.pipeline.task import Task
+from specpriv_jax.settings.parse import flatten, to_plain
+from specpriv_jax.settings.schema import RELEASE_SECTIONS, TASK_SECTIONS
+from specpriv_jax.settings.task_model import TRANSPORT_KEYS
+
+_NO_EFFECT = ("seed", "preset", "task", "default_release", "runtime")
+_PLACES = ("data.source", "encoder.source", "task_model.source", *TRANSPORT_KEYS)
+_HASH_DIGITS = 12
+
+
+def of_task(task: Task) -> Settings:
+    """The settings by dotted key, with a hash in place of data, files and the user's own code."""
+    shared = {key: value for key, value in to_plain(task.config).items() if key not in _NO_EFFECT}
+    own = [key for key in TASK_SECTIONS if key not in RELEASE_SECTIONS]
+    found = _flat({key: value for key, value in shared.items() if key not in own})
+    found["data"] = _short(task.run.record["data"]["hash"])
+    if (encoder := task.config.audit.encoder) and Path(encoder).is_absolute():
+        found["audit.encoder"] = _content(Path(encoder))
+    for member in task.members:
+        prefix = "" if member is task else f"{member.name}: "
+        settings = _flat({key: to_plain(member.config)[key] for key in own}) | _models(member)
+        found |= {prefix + key: value for key, value in settings.items()}
+    stages = [
+        *task.run.stages(),
+        *(s for one in (task, *task.members) for s in one.folder.stages()),
+    ]
+    precisions = {each["precision"] for stage in stages for each in stage.trained_with}
+    found["runtime.precision"] = min(precisions, default="float32")
+    for stage in (*task.run.stages(), *map(task.folder.release, task.config.releases)):
+        if stage.custom:
+            found[f"{stage.folder.name} (code or weights)"] = _short(stage.custom)
+    return found
+
+
+def _models(task: Task) -> Settings:
+    """One task's model, and its gallery."""
+    found, model = {}, task.folder.task_model
+    if "://" in model.custom.get("model", ""):  # an address says only where the model is
+        found["task_model"] = _short(model.params()["answers"])
+    elif model.custom:
+        found["task_model"] = _short(model.custom)
+    if gallery := task.config.gallery.source:
+        found["gallery.source"] = _short(
+            task.folder.stage("lookup").results.get("gallery", gallery)
+        )
+    return found
+
+
+def _flat(sections: Settings) -> Settings:
+    return {key: value for key, value in flatten(sections).items() if key not in _PLACES}
+
+
+def _content(path: Path) -> str:
+    """A hash of a file, or of a folder's files. Of the path, if they are gone."""
+    hashes = []
+    for file in filter(Path.is_file, [path, *sorted(path.glob("[!.]*"))]):
+        with file.open("rb") as opened:
+            hashes.append(hashlib.file_digest(opened, "sha256").hexdigest())
+    return _short(hashes or str(path))
+
+
+def _short(value: object) -> str:
+    return digest(value)[:_HASH_DIGITS]
