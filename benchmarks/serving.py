@@ -8,6 +8,7 @@ BUNDLES is the `--out` of `specpriv export`. The load comes from this machine, o
 import argparse
 import asyncio
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -102,8 +103,10 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=32)
     options = parser.parse_args()
     images = np.random.default_rng(0).integers(256, size=(200, 64, 64, 3), dtype=np.uint8)
-    figures = client_figures(options.bundles / "client", images)
-    uploads = list(map(Client(options.bundles / "client").protect, images))
+    with tempfile.TemporaryDirectory() as state:
+        os.environ["XDG_STATE_HOME"] = state  # keeps these pictures out of the user's ledger
+        figures = client_figures(options.bundles / "client", images)
+        uploads = list(map(Client(options.bundles / "client").protect, images))
     program = [sys.executable, "-m", "specpriv_jax", "serve", options.bundles / "server"]
     with subprocess.Popen([*program, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -192,6 +192,12 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     certificate: Annotated[Path | None, typer.Option(help="A PEM chain, for HTTPS.")] = None,
     key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
+    plain_http: Annotated[
+        bool, typer.Option("--plain-http", help="Allow listening off loopback without TLS.")
+    ] = False,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Allow listening off loopback without a token.")
+    ] = False,
 ) -> None:
     """Answer uploads over HTTP. If SPECPRIV_TOKEN is set, requests must bear it."""
     try:
@@ -200,7 +206,7 @@ def serve(
         raise SpecprivError(
             f"Serving needs {error.name}: pip install 'specpriv-jax[serve]'"
         ) from error
-    server.serve(bundle, host, port, certificate, key)
+    server.serve(bundle, host, port, certificate, key, no_token=no_token, plain_http=plain_http)
 
 
 @app.command(

@@ -15,6 +15,7 @@ os.environ.update(
     SPECPRIV_TOKEN="",
     SPECPRIV_CACHE=f"{_SCRATCH}/cache",
     SPECPRIV_MIRROR=f"file://{_SCRATCH}/no-mirror",
+    XDG_STATE_HOME=f"{_SCRATCH}/state",
     TFDS_DATA_DIR=f"{_SCRATCH}/tfds",
 )
 if os.environ.setdefault("JAX_PLATFORMS", "cpu") != "cpu":

@@ -11,6 +11,7 @@ from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError
 
 MANIFEST = "manifest.json"
+MAX_FILE_BYTES = 2**31  # protobuf holds no more
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,23 +32,31 @@ class Bundle:
         manifest = manifests.read(path)
         if manifest.side != side:
             raise SpecprivError(f"{folder} is a {manifest.side} bundle, not a {side} one.")
-        return cls(path.parent, manifest)
+        return cls(path.parent.absolute(), manifest)
 
     @property
     def format(self) -> UploadFormat:
         """The layout of its uploads."""
         return self.manifest.upload
 
-    def graph(self, name: str, threads: int = 0) -> Session:
-        """Loads one of the graphs."""
-        return session_of(self.read(name), str(self.folder / name), threads)
+    def graph(self, name: str) -> Session:
+        """Loads one of a server's graphs. It is the provider's own, so nothing confines it."""
+        return session_of(self.read(name), str(self.folder / name))
 
-    def read(self, name: str) -> bytes:
-        """One of the files, if it has the manifest's checksum."""
+    def size(self, name: str) -> int:
+        """The bytes in one of the files."""
         path = self.folder / name
         if not path.is_file():
             raise SpecprivError(f"{path} is missing.")
-        content = path.read_bytes()
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise SpecprivError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB.")
+        return size
+
+    def read(self, name: str) -> bytes:
+        """One of the files, if it has the manifest's checksum."""
+        path, size = self.folder / name, self.size(name)
+        with path.open("rb") as file:
+            content = file.read(size)
         if hashlib.sha256(content).hexdigest() != self.manifest.files.get(name):
             raise SpecprivError(f"{path} is damaged: its checksum is not the one in {MANIFEST}.")
         return content

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from specpriv_jax.client import transport
+from specpriv_jax.client.confinement import GraphStoppedError
 from specpriv_jax.client.device import Client
 from specpriv_jax.client.finding import find_images
 from specpriv_jax.client.ledger import Ledger
@@ -30,45 +31,48 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "specpriv predict",
         description="Encode images here, upload only the result, and print the server's answers.",
-        epilog=f"A bearer token is read from {transport.TOKEN_VARIABLE}.",
+        epilog=f"A bearer token is read from {transport.TOKEN_VARIABLE}, for --url alone.",
         allow_abbrev=False,
     )
     parser.add_argument("bundle", type=Path, help="An exported client folder.")
     parser.add_argument("images", type=Path, nargs="+", help="Image files, or folders of them.")
     parser.add_argument("--url", required=True, help="The server, such as https://host:8000.")
-    parser.add_argument("--max-bits", type=int, help="Refuse a release that uploads more bits.")
-    parser.add_argument("--max-epsilon", type=float, help="Refuse a larger epsilon, or none.")
+    parser.add_argument("--max-bits", type=int, help="The most bits in an upload (the bundle's).")
+    parser.add_argument("--max-epsilon", type=float, help="The largest epsilon (the bundle's).")
     parser.add_argument("--policy", help="Another task's policy.json, or a server that offers it.")
     parser.add_argument("--ledger", type=Path, help="A file that counts what each photo has spent.")
     parser.add_argument("--total-bits", type=int, help="The most bits for one photo, in all.")
     parser.add_argument("--total-epsilon", type=float, help="The most epsilon for one photo.")
     parser.add_argument("--timeout", type=float, default=10, help="Seconds to wait (10).")
     parser.add_argument("--retries", type=int, default=2, help="Resends of the same bytes (2).")
+    parser.add_argument("--plain-http", action="store_true", help="Allow HTTP off loopback.")
     parser.add_argument("--json", action="store_true", help="Print a line of JSON an image.")
     return parser
 
 
 def _predict(options: argparse.Namespace) -> None:
-    target = transport.address(options.url)
     totals = (options.total_bits, options.total_epsilon)
-    if totals != (None, None) and not options.ledger:
-        raise SpecprivError("--total-bits and --total-epsilon need a --ledger to count in.")
+    is_counting = options.ledger or totals != (None, None)
     client = Client(
         options.bundle,
         max_bits=options.max_bits,
         max_epsilon=options.max_epsilon,
         policy=options.policy,
-        ledger=Ledger(options.ledger, *totals) if options.ledger else None,
+        ledger=Ledger(options.ledger, *totals) if is_counting else None,
+        server=options.url,
+        plain_http=options.plain_http,
+        timeout=options.timeout,
+        retries=options.retries,
     )
-    files, failures = find_images(options.images), 0
-    if target.scheme == "http" and not transport.is_loopback(str(target.hostname)):
-        print("Warning: over plain HTTP, others can read the uploads and token.", file=sys.stderr)
+    files, failures = find_images(options.images), list[str]()
     for file in files:
         try:
             upload = client.protect(file)
+        except GraphStoppedError:
+            raise  # or every photo could take the whole limit
         except SpecprivError as error:
             write_line(f"Skipped: {error}", sys.stderr)
-            failures += 1
+            failures.append(str(error))
             continue
         answer = client.send(upload, options.url, timeout=options.timeout, retries=options.retries)
         if options.json:
@@ -76,7 +80,9 @@ def _predict(options: argparse.Namespace) -> None:
         else:
             write_line("\t".join([str(file), *_columns(answer)]), sys.stdout)
     if failures:
-        raise SpecprivError(f"{failures} of {len(files)} files were skipped.")
+        raise SpecprivError(
+            f"{len(failures)} of {len(files)} files were skipped. The first: {failures[0]}"
+        )
 
 
 def _columns(answer: dict[str, Any]) -> list[str]:

@@ -1,6 +1,10 @@
 """The client: from a photo to an upload, and from an upload to the server's answer."""
 
+import contextlib
+import functools
+import math
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +12,34 @@ import numpy as np
 
 from specpriv_jax.client import manifest as manifests
 from specpriv_jax.client.bundle import MANIFEST, Bundle
-from specpriv_jax.client.ledger import Ledger, photo_key
+from specpriv_jax.client.confinement import POLICY_LIMITS, ConfinedGraph, encoder_limits
+from specpriv_jax.client.ledger import Allowance, Ledger, photo_key
 from specpriv_jax.client.manifest import ENCODER, POLICY, Manifest, TaskEntry
 from specpriv_jax.client.preprocess import Photo
-from specpriv_jax.client.sessions import Session, run_session, session_of
-from specpriv_jax.client.transport import Transport
+from specpriv_jax.client.transport import Transport, origin
+from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError
 
 
 class Client:
     """Opens an exported `client/` folder, and refuses it if its uploads exceed the caps.
 
-    The graphs only propose values. This package's own code packs and randomises them, so the
-    caps hold whatever the graphs do.
+    The graphs only propose values, from processes of their own. This package's own code packs and
+    randomises them, so the caps hold whatever the graphs do.
 
     Args:
       bundle: The folder.
-      max_bits: The most bits that one upload may carry.
-      max_epsilon: The largest epsilon to accept. A release without one is then refused.
+      max_bits: The most bits that one upload may carry. By default, the folder's own.
+      max_epsilon: The largest epsilon to accept. By default, the folder's own. A release without
+        one counts as infinite.
       policy: Another release on the folder's encoder: its policy.json, or a server that offers it.
-      ledger: Counts what each photo has spent, and makes its repeated uploads the same bytes.
+      ledger: Counts what each photo has spent, and makes its repeated uploads the same bytes. By
+        default, a release with an epsilon uses the one in the user's state folder.
+      server: The URL that `SPECPRIV_TOKEN` belongs to. No other server is sent it. Without this,
+        it goes with every upload, and never with the request for a policy.
+      plain_http: Allows HTTP without TLS off loopback.
+      timeout: Seconds for each network wait while fetching `policy`.
+      retries: How many more times to ask for it.
     """
 
     def __init__(
@@ -38,49 +50,54 @@ class Client:
         max_epsilon: float | None = None,
         policy: str | Path | None = None,
         ledger: Ledger | None = None,
+        server: str | None = None,
+        plain_http: bool = False,
+        timeout: float = 10,
+        retries: int = 2,
     ) -> None:
-        opened = Bundle.open(bundle, "client")
-        self._transport, self._ledger = Transport(), ledger
+        self._transport = Transport(server, plain_http)
         weakref.finalize(self, self._transport.close)
-        manifest, self._policy = self._open_policy(opened, policy)
+        if server:
+            self._transport.check(server)
+        opened = Bundle.open(bundle, "client")
+        manifest, name = opened.manifest, str(opened.folder / POLICY)
+        read_policy = functools.partial(opened.read, POLICY)
+        if policy is not None:
+            name = f"The policy from {policy}"
+            manifest, graph = _offer(opened, self._fetch(policy, timeout, retries), name)
+            read_policy = functools.partial(bytes, graph)
         self._format, self._tasks = manifest.upload, manifest.tasks
         self.tasks = {task.name: task.classes for task in manifest.tasks}
         self.classes = manifest.tasks[0].classes
         self.bits = self._format.bits
         self.epsilon = self._format.epsilon
-        if max_bits is not None and not self.bits <= max_bits:
-            raise SpecprivError(
-                f"This release uploads {self.bits} bit(s), over your limit of {max_bits}. "
-                "Nothing was sent."
-            )
-        if max_epsilon is not None and not (self.epsilon and self.epsilon <= max_epsilon):
-            has = f"epsilon {self.epsilon:g}" if self.epsilon else "no epsilon"
-            raise SpecprivError(
-                f"This release has {has}, and your limit is {max_epsilon:g}. Nothing was sent."
-            )
+        most_epsilon = _require_within_caps(self._format, opened.format, max_bits, max_epsilon)
+        self._ledger = ledger or (Ledger() if self.epsilon else None)
+        self._allowance = None
+        if _is_url(policy) and most_epsilon < math.inf:
+            self._allowance = Allowance("{}://{}:{}".format(*origin(str(policy))), most_epsilon)
         assert manifest.preprocessing  # a client's manifest has it
         self._preprocessing = manifest.preprocessing
-        # Only a pretrained network is large enough to gain from every core.
-        self._encoder = opened.graph(ENCODER, threads=0 if self._policy else 1)
-        size, channels = self._preprocessing.size, self._preprocessing.channels
-        if _inputs(self._encoder) != [("images", [size, size, channels])]:
-            raise SpecprivError(f"{opened.folder / ENCODER} does not take {MANIFEST}'s images.")
-        codes = [("codes", self._encoder.get_outputs()[0].shape[1:])]
-        if self._policy and _inputs(self._policy) != codes:
-            raise SpecprivError(f"The policy does not take the codes of {opened.folder / ENCODER}.")
+        self._policy = None
+        if POLICY in manifest.files:
+            self._policy = ConfinedGraph(read_policy, name, POLICY_LIMITS, threads=1)
+        self._encoder = self._open_encoder(opened)
 
     def encode(self, photo: Photo) -> np.ndarray:
         """The values to upload, before any randomising. An array must be uint8."""
-        found = run_session(self._encoder, self._preprocessing(photo)[None])
-        return (self._policy.run(None, {"codes": found})[0] if self._policy else found)[0]
+        image = self._preprocessing(photo)
+        with _naming(photo):
+            found = self._encoder(image)
+            return self._policy(found) if self._policy else found
 
     def protect(self, photo: Photo) -> bytes:
-        """The upload. Without a ledger, each call under epsilon spends epsilon again."""
-
-        def pack() -> bytes:
-            return self._format.pack(self.encode(photo))
-
-        return self._ledger.upload(photo_key(photo), self._format, pack) if self._ledger else pack()
+        """The upload. One photo and one policy give the same bytes again, under epsilon too."""
+        values = self.encode(photo)
+        with _naming(photo):
+            pack = functools.partial(self._format.pack, values)
+            if not self._ledger:
+                return pack()
+            return self._ledger.upload(photo_key(photo), self._format, pack, self._allowance)
 
     def send(
         self, upload: bytes, url: str, *, timeout: float = 10, retries: int = 2
@@ -103,30 +120,78 @@ class Client:
         """`protect`, then `send`."""
         return self.send(self.protect(photo), url, timeout=timeout, retries=retries)
 
-    def _open_policy(
-        self, bundle: Bundle, source: str | Path | None
-    ) -> tuple[Manifest, Session | None]:
-        """The release's manifest, and its graph if that is apart from the encoder."""
-        own = bundle.manifest
-        if source is None:
-            return own, bundle.graph(POLICY, threads=1) if POLICY in own.files else None
-        if "://" in str(source):
-            content = self._transport.policy(str(source), timeout=10, retries=2)
-        else:
+    def _fetch(self, source: str | Path, timeout: float, retries: int) -> bytes:
+        if _is_url(source):
+            return self._transport.policy(str(source), timeout, retries)
+        try:
             with Path(source).expanduser().open("rb") as file:
-                content = file.read(manifests.MAX_POLICY_BYTES)
-        manifest, graph = manifests.read_policy(content, f"The policy from {source}")
-        same_encoder = manifest.files.get(ENCODER) == own.files.get(ENCODER)
-        if not same_encoder or manifest.preprocessing != own.preprocessing:
-            raise SpecprivError(
-                f"The policy from {source} is for another encoder than {bundle.folder} holds. "
-                "Fetch its whole client folder."
-            )
-        return manifest, session_of(graph, f"the policy from {source}", threads=1)
+                return file.read(manifests.MAX_POLICY_BYTES + 1)
+        except OSError as error:
+            raise SpecprivError(f"The policy {source} cannot be read: {error.strerror}.") from error
+
+    def _open_encoder(self, bundle: Bundle) -> ConfinedGraph:
+        path, side = bundle.folder / ENCODER, self._preprocessing.size
+        encoder = ConfinedGraph(
+            functools.partial(bundle.read, ENCODER),
+            str(path),
+            encoder_limits(bundle.size(ENCODER), side),
+            threads=0 if self._policy else 1,  # only a pretrained network gains from every core
+        )
+        if encoder.inputs != [["images", [side, side, self._preprocessing.channels]]]:
+            raise SpecprivError(f"{path} does not take {MANIFEST}'s images.")
+        if self._policy and self._policy.inputs != [["codes", x] for _, x in encoder.outputs]:
+            raise SpecprivError(f"The policy does not take the codes of {path}.")
+        return encoder
 
 
-def _inputs(session: Session) -> list[tuple[str, list[int]]]:
-    return [(x.name, x.shape[1:]) for x in session.get_inputs()]
+def _is_url(source: str | Path | None) -> bool:
+    return "://" in str(source)
+
+
+def _offer(bundle: Bundle, content: bytes, name: str) -> tuple[Manifest, bytes]:
+    """A policy file's manifest and graph, provided that they are for the bundle's encoder."""
+    (manifest, graph), own = manifests.read_policy(content, name), bundle.manifest
+    same_encoder = manifest.files.get(ENCODER) == own.files.get(ENCODER)
+    if not same_encoder or manifest.preprocessing != own.preprocessing:
+        raise SpecprivError(
+            f"{name} is for another encoder than {bundle.folder} holds. Fetch its whole client "
+            "folder."
+        )
+    return manifest, graph
+
+
+def _require_within_caps(
+    form: UploadFormat, installed: UploadFormat, max_bits: int | None, max_epsilon: float | None
+) -> float:
+    """A cap that the user did not set is the installed release's. Gives the cap on epsilon."""
+    bits = installed.bits if max_bits is None else max_bits
+    epsilon = (installed.epsilon or math.inf) if max_epsilon is None else max_epsilon
+    if not form.bits <= bits:
+        has, cap, is_users = f"uploads {form.bits} bit(s)", str(bits), max_bits is not None
+        option = f"--max-bits {form.bits} (in Python, max_bits=)"
+    elif not (form.epsilon or math.inf) <= epsilon:
+        has = f"has epsilon {form.epsilon:g}" if form.epsilon else "has no epsilon"
+        option = f"--max-epsilon {form.epsilon or math.inf} (in Python, max_epsilon=)"
+        cap, is_users = f"{epsilon:g}", max_epsilon is not None
+    else:
+        return epsilon
+    if is_users:
+        raise SpecprivError(f"This release {has}, and your limit is {cap}. Nothing was sent.")
+    raise SpecprivError(
+        f"This policy {has}, where the installed one keeps to {cap}. Nothing was sent. To allow "
+        f"it, pass {option}."
+    )
+
+
+@contextlib.contextmanager
+def _naming(photo: Photo) -> Iterator[None]:
+    """Puts a file's name before the message of an error within."""
+    try:
+        yield
+    except SpecprivError as error:
+        if isinstance(photo, str | Path):
+            error.args = (f"{photo}: {error}",)
+        raise
 
 
 def _answer(found: object, task: TaskEntry, url: str) -> dict[str, Any]:

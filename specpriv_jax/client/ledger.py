@@ -7,6 +7,7 @@ import json
 import math
 import os
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,17 @@ _TABLE = """CREATE TABLE uploads (
     photo TEXT, format TEXT, bits INTEGER NOT NULL, epsilon REAL, upload BLOB NOT NULL,
     PRIMARY KEY (photo, format)
 )"""
+# Made when it is first needed. A reader that does not know it still finds every upload above.
+_OFFERS = """CREATE TABLE IF NOT EXISTS offers (
+    photo TEXT, server TEXT, format TEXT, epsilon REAL NOT NULL, PRIMARY KEY (photo, server, format)
+)"""
+
+
+class Allowance(NamedTuple):
+    """The most epsilon that one photo may spend on all the policies that `server` offers."""
+
+    server: str
+    epsilon: float
 
 
 class Spent(NamedTuple):
@@ -40,15 +52,20 @@ class Ledger:
     """An SQLite file that only its owner can read. Threads and processes may share it.
 
     Args:
-      path: The file, which is made if it does not exist.
+      path: The file, which is made if it does not exist. By default, the one in the user's state
+        folder.
       total_bits: The most bits that all uploads of one photo may carry together.
       total_epsilon: The most that their epsilons may add up to.
     """
 
     def __init__(
-        self, path: str | Path, total_bits: int | None = None, total_epsilon: float | None = None
+        self,
+        path: str | Path | None = None,
+        total_bits: int | None = None,
+        total_epsilon: float | None = None,
     ) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(_default_path() if path is None else path).expanduser().absolute()
+        self._has_total_epsilon = total_epsilon is not None
         self._total_bits = math.inf if total_bits is None else total_bits
         self._total_epsilon = math.inf if total_epsilon is None else total_epsilon
         if not (self._total_bits >= 0 and self._total_epsilon >= 0):
@@ -59,15 +76,24 @@ class Ledger:
         with self._transaction() as database:
             self._prepare(database)
 
-    def upload(self, photo: str, form: UploadFormat, make_bytes: Callable[[], bytes]) -> bytes:
+    def upload(
+        self,
+        photo: str,
+        form: UploadFormat,
+        make_bytes: Callable[[], bytes],
+        allowance: Allowance | None = None,
+    ) -> bytes:
         """The one upload of the photo, named by `photo_key`, in exactly this format.
 
         The first time, it is `make_bytes()`, which is on disk before it is returned; or it is
-        refused if the photo's totals would be passed. A repeat costs nothing.
+        refused if the photo's totals would be passed. A repeat costs nothing. A ledger's own
+        `total_epsilon` takes the place of the `allowance`.
         """
         fields = dataclasses.asdict(form) | {"policy_hash": form.policy_hash.hex()}
         key = (photo, json.dumps(fields, sort_keys=True))
         with self._transaction() as database:
+            if allowance and not self._has_total_epsilon:
+                _charge(database, *key, form.epsilon or math.inf, allowance)
             query = "SELECT upload FROM uploads WHERE photo = ? AND format = ?"
             if earlier := database.execute(query, key).fetchone():
                 return earlier[0]
@@ -118,6 +144,8 @@ class Ledger:
                 f"{self.path.as_uri()}?mode=rw", _WAIT_SECONDS, isolation_level=None, uri=True
             )
             with contextlib.closing(database), database:
+                # Below EXTRA, a power cut can undo a commit whose upload has already left.
+                database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
                 yield database
 
@@ -126,7 +154,10 @@ class Ledger:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            raise SpecprivError(f"The ledger {self.path} cannot be used: {error}.") from error
+            raise SpecprivError(
+                f"The ledger {self.path} cannot be used: {error}. Name another with --ledger "
+                "(in Python, ledger=)."
+            ) from error
 
 
 def photo_key(photo: Photo) -> str:
@@ -145,6 +176,34 @@ def photo_key(photo: Photo) -> str:
     hasher = hashlib.sha256(f"{pixels.dtype.str}{pixels.shape}".encode())
     hasher.update(np.ascontiguousarray(pixels).data)
     return hasher.hexdigest()
+
+
+def _default_path() -> Path:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(state):
+        usual = {"darwin": "~/Library/Application Support", "win32": "~/AppData/Local"}
+        state = os.path.expanduser(usual.get(sys.platform, "~/.local/state"))
+    if not os.path.isabs(state):
+        raise SpecprivError("There is no home folder for the ledger. Set XDG_STATE_HOME.")
+    return Path(state, "specpriv", "uploads.ledger")
+
+
+def _charge(
+    database: sqlite3.Connection, photo: str, form: str, epsilon: float, allowance: Allowance
+) -> None:
+    """Stops a server from getting draw after draw by offering one policy under many hashes."""
+    database.execute(_OFFERS)
+    row = (photo, allowance.server, form, epsilon)
+    if not database.execute("INSERT OR IGNORE INTO offers VALUES (?, ?, ?, ?)", row).rowcount:
+        return
+    query = "SELECT sum(epsilon) FROM offers WHERE photo = ? AND server = ?"
+    (total,) = database.execute(query, row[:2]).fetchone()
+    if total > allowance.epsilon * _ROUNDING:
+        raise SpecprivError(
+            f"{allowance.server} has changed its policy since this photo was sent. Together they "
+            f"would come to epsilon {total:g}, over the limit of {allowance.epsilon:g}. Nothing "
+            "was sent. To allow more, set --total-epsilon (in Python, a Ledger's total_epsilon)."
+        )
 
 
 def _spent(database: sqlite3.Connection, photo: str) -> Spent:

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import hashlib
 import json
+import reprlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, TypeVar
@@ -20,6 +21,7 @@ PLAIN_STEPS = ("decoder.onnx", "task_model.onnx", "scores.onnx")  # a server's g
 T = TypeVar("T")
 MAX_BYTES, MAX_POLICY_BYTES = 1_000_000, 20_000_000
 _MAX_VALUES, _MAX_RADIX, _MAX_EPSILON, _MAX_SIZE = 1024, 1024, 50, 4096
+_MIN_CROP = 1e-6
 
 
 class TaskFields(TypedDict):
@@ -80,9 +82,11 @@ class Manifest:
 
 def read(path: Path) -> Manifest:
     """Any fault in the file is one error that names it."""
-    if path.stat().st_size > MAX_BYTES:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
         raise SpecprivError(f"{path} is over {MAX_BYTES:,} bytes: not a manifest.")
-    return _checked(path.read_bytes(), str(path), _manifest)
+    return _checked(content, str(path), _manifest)
 
 
 def read_policy(content: bytes, name: str) -> tuple[Manifest, bytes]:
@@ -95,6 +99,8 @@ def read_policy(content: bytes, name: str) -> tuple[Manifest, bytes]:
         _require(checksum == manifest.files[POLICY], "its checksum does not match")
         return manifest, graph
 
+    if len(content) > MAX_POLICY_BYTES:
+        raise SpecprivError(f"{name} is over the limit of {MAX_POLICY_BYTES // 10**6} MB.")
     return _checked(content, name, unpack)
 
 
@@ -112,12 +118,12 @@ def _checked(content: bytes, name: str, build: Callable[[Any], T]) -> T:
     except KeyError as error:
         raise SpecprivError(f"{name} is damaged: it lacks {error}.") from error
     except (RecursionError, TypeError, ValueError) as error:
-        raise SpecprivError(f"{name} is damaged: {error}.") from error
+        raise SpecprivError(f"{name} is damaged: {error!s:.300}.") from error
 
 
 def _manifest(fields: Mapping[str, Any]) -> Manifest:
     if fields["format_version"] not in VERSIONS:
-        raise _NewerFormatError(fields["format_version"])
+        raise _NewerFormatError(reprlib.repr(fields["format_version"]))
     side, files = fields["side"], fields["files"]
     _require(side in ("client", "server"), "side must be client or server")
     _require(isinstance(files, dict), "files must give each graph's checksum")
@@ -164,7 +170,8 @@ def _preprocessing(fields: Mapping[str, Any]) -> Preprocessing:
     given = Preprocessing(**fields)
     _require(_is_whole(given.size, _MAX_SIZE), f"size must be a whole number up to {_MAX_SIZE}")
     _require(_is_whole(given.channels, 3) and given.channels != 2, "channels must be 1 or 3")
-    _require(_is_positive(given.crop, 1), "crop must be a number above 0 and at most 1")
+    is_crop = _is_positive(given.crop, 1) and given.crop >= _MIN_CROP
+    _require(is_crop, f"crop must be a number from {_MIN_CROP:f} to 1")
     center = given.crop_center_y
     _require(center == 0 or _is_positive(center, 1), "crop_center_y must be a number from 0 to 1")
     _require(_is_whole(given.version, NEWEST_VERSION), f"version must be 1 to {NEWEST_VERSION}")

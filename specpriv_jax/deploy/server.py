@@ -117,11 +117,48 @@ def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
     return app
 
 
-def serve(folder: Path, host: str, port: int, certificate: Path | None, key: Path | None) -> None:
+def require_guards(
+    host: str, *, has_token: bool, has_tls: bool, no_token: bool, plain_http: bool
+) -> None:
+    """Refuses to listen off loopback without a token or TLS, unless the user waived each."""
+    if transport.is_loopback(host):
+        return
+    faults = []
+    if not (has_token or no_token):
+        faults.append(
+            f"Anyone who reaches it would be served: set {transport.TOKEN_VARIABLE}, or pass "
+            "--no-token."
+        )
+    if not (has_tls or plain_http):
+        faults.append(
+            "Others could read the uploads and the token: pass --certificate, or --plain-http "
+            "behind a proxy that ends TLS."
+        )
+    if faults:
+        raise SpecprivError(f"The address '{host}' is not loopback. {' '.join(faults)}")
+
+
+def serve(
+    folder: Path,
+    host: str,
+    port: int,
+    certificate: Path | None,
+    key: Path | None,
+    *,
+    no_token: bool = False,
+    plain_http: bool = False,
+) -> None:
     """Serves a bundle until the process is stopped."""
     token = transport.token()
     if key and not certificate:
         raise SpecprivError("--key needs --certificate.")
+    require_guards(
+        host,
+        has_token=bool(token),
+        has_tls=bool(certificate),
+        no_token=no_token,
+        plain_http=plain_http,
+    )
     config = uvicorn.Config(
         create_app(folder, token),
         access_log=False,
@@ -143,11 +180,6 @@ def serve(folder: Path, host: str, port: int, certificate: Path | None, key: Pat
     except (OSError, OverflowError) as error:
         raise SpecprivError(f"Cannot listen on {host}, port {port}: {error}") from error
     listener = Listener(bound, capacity())
-    if not transport.is_loopback(host):
-        if not token:
-            say(f"Warning: anyone who reaches this port is served. Set {transport.TOKEN_VARIABLE}.")
-        if not certificate:
-            say("Warning: this is plain HTTP. Pass --certificate, or put a TLS proxy in front.")
     name = f"[{host}]" if ":" in host else host
     say(f"Serving on http{'s' if certificate else ''}://{name}:{listener.getsockname()[1]}")
     uvicorn.Server(config).run([listener])

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from specpriv_jax import SpecprivError
-from specpriv_jax.client.ledger import Ledger, photo_key
+from specpriv_jax.client.ledger import Allowance, Ledger, photo_key
 from specpriv_jax.client.wire import UploadFormat
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
@@ -51,6 +51,25 @@ def test_releases_add_up_to_the_totals_and_no_further(path):
             ledger.upload("photo", refused, pytest.fail)
     ledger.upload("photo", form(2, 3, 0.2), fresh)
     assert ledger.spent("photo") == (5, pytest.approx(0.3))
+
+
+def test_each_server_s_policies_share_one_allowance(path):
+    ledger, first, second = Ledger(path), Allowance("first", 1), Allowance("second", 1)
+    sent = ledger.upload("photo", form(1, epsilon=0.5), fresh)
+    assert ledger.upload("photo", form(1, epsilon=0.5), fresh, first) == sent
+    ledger.upload("photo", form(2, epsilon=0.5), fresh, first)
+    for _ in range(2):
+        with pytest.raises(SpecprivError, match=r"epsilon 1\.5, over the limit of 1"):
+            ledger.upload("photo", form(3, epsilon=0.5), pytest.fail, first)
+    assert ledger.upload("photo", form(1, epsilon=0.5), fresh, first) == sent
+    ledger.upload("other", form(3, epsilon=1), fresh, first)
+    ledger.upload("photo", form(4, epsilon=1), fresh, second)
+    assert ledger.spent("photo").epsilon == 2
+
+
+def test_a_commit_is_synced_in_full(path):
+    with Ledger(path)._transaction() as database:
+        assert database.execute("PRAGMA synchronous").fetchone() == (3,)
 
 
 def test_an_upload_without_epsilon_exhausts_any_later_total(path):

@@ -37,6 +37,12 @@ def test_any_damaged_value_is_named(tmp_path, value):
             read(tmp_path, json.dumps(fields))
 
 
+def test_a_crop_that_would_overflow_is_named(tmp_path):
+    fields = WHOLE | {"preprocessing": WHOLE["preprocessing"] | {"crop": 1e-320}}
+    with pytest.raises(SpecprivError, match="crop must be"):
+        read(tmp_path, json.dumps(fields))
+
+
 @pytest.mark.parametrize("text", ["", "[]", "{}", "[" * 100_000], ids=len)
 def test_rubbish_is_named(tmp_path, text):
     with pytest.raises(SpecprivError, match=r"manifest\.json is damaged"):

@@ -102,3 +102,21 @@ def test_plain_http_off_loopback_needs_the_option(host):
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST", "127.0.0.1", "127.8.9.1", "[::1]"])
 def test_plain_http_on_loopback_needs_none(host):
     assert transport.require_tls(f"http://{host}:8000", False, "--allow") is None
+
+
+def test_uploads_and_policies_are_refused_before_any_connection(monkeypatch):
+    monkeypatch.setattr(transport.Transport, "_exchange", lambda *_: pytest.fail("it connected"))
+    link, url = transport.Transport(), "http://service.example"
+    with pytest.raises(SpecprivError, match="--plain-http"):
+        link.post(url, b"", 1, 0)
+    with pytest.raises(SpecprivError, match="--plain-http"):
+        link.policy(url, 1, 0)
+    transport.Transport(plain_http=True).check(url)
+
+
+@pytest.mark.parametrize("route", [transport.ROUTE, transport.POLICY_ROUTE])
+def test_the_token_belongs_to_one_scheme_host_and_port(route):
+    link = transport.Transport("https://own.example/a")
+    assert link.bears_token("https://OWN.example:443/b", route)
+    for other in ("http://own.example:443", "https://own.example:444", "https://own.example.org"):
+        assert not link.bears_token(other, route)

@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import itertools
 import json
 import shutil
 import socket
@@ -23,7 +24,7 @@ from specpriv_jax.client import Client
 from specpriv_jax.data import sprites
 from specpriv_jax.deploy.batching import Batcher
 from specpriv_jax.deploy.pipeline import Pipeline
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server import create_app, require_guards
 
 PHOTOS = np.stack(list(sprites.read(35, 300).images()))
 
@@ -123,7 +124,9 @@ def test_only_the_upload_crosses_the_wire(home, release):
 
 def test_epsilon_randomises_and_a_retry_resends_the_same_bytes(home, tmp_path):
     client, seen = Client(edited(home, tmp_path, epsilon=0.01), max_epsilon=0.5), []
-    assert len({client.protect(PHOTOS[0]) for _ in range(200)}) == 4
+    alike = [photo for photo in PHOTOS if client.encode(photo) == client.encode(PHOTOS[0])]
+    assert len({client.protect(photo) for photo in alike}) > 1
+    assert len({client.protect(PHOTOS[0]) for _ in range(20)}) == 1
     with serving(recorder(seen, [503, 200] * 6)) as port:
         for _ in range(6):
             client.predict(PHOTOS[0], f"http://127.0.0.1:{port}/")
@@ -195,6 +198,28 @@ def test_the_command_serves_https_with_a_token_and_logs_no_request(home, tmp_pat
         finally:
             server.terminate()
         assert server.stdout.read() == ""
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "service.example"])
+def test_off_loopback_the_server_needs_a_token_and_tls_or_a_waiver_of_each(host):
+    none = dict.fromkeys(("has_token", "has_tls", "no_token", "plain_http"), False)
+    require_guards("127.0.0.1", **none)
+    for token, tls in itertools.product(("has_token", "no_token"), ("has_tls", "plain_http")):
+        require_guards(host, **none | {token: True, tls: True})
+        with pytest.raises(SpecprivError, match="--plain-http"):
+            require_guards(host, **none | {token: True})
+        with pytest.raises(SpecprivError, match="--no-token"):
+            require_guards(host, **none | {tls: True})
+
+
+def test_the_command_asks_for_those_before_it_opens_anything(tmp_path, capsys):
+    for flags, cause in [
+        (["--no-token"], "--plain-http"),
+        (["--plain-http"], "--no-token"),
+        (["--no-token", "--plain-http"], "not a server bundle"),
+    ]:
+        assert command("serve", tmp_path, "--host", "service.example", *flags) == 2
+        assert cause in capsys.readouterr().err
 
 
 def test_network_failures_are_explained(home):
