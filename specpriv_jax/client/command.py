@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from specpriv_jax.client.finding import find_images
 from specpriv_jax.client.ledger import Ledger
 from specpriv_jax.client.terminal import write_line
 from specpriv_jax.errors import SpecprivError
+
+_GROUP = 256  # photos that are encoded before any of them is sent
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -65,15 +67,7 @@ def _predict(options: argparse.Namespace) -> None:
         retries=options.retries,
     )
     files, failures = find_images(options.images), list[str]()
-    for file in files:
-        try:
-            upload = client.protect(file)
-        except GraphStoppedError:
-            raise  # or every photo could take the whole limit
-        except SpecprivError as error:
-            write_line(f"Skipped: {error}", sys.stderr)
-            failures.append(str(error))
-            continue
+    for file, upload in _uploads(client, files, failures):
         answer = client.send(upload, options.url, timeout=options.timeout, retries=options.retries)
         if options.json:
             print(json.dumps({"file": str(file), **answer}), flush=True)
@@ -83,6 +77,23 @@ def _predict(options: argparse.Namespace) -> None:
         raise SpecprivError(
             f"{len(failures)} of {len(files)} files were skipped. The first: {failures[0]}"
         )
+
+
+def _uploads(
+    client: Client, files: Sequence[Path], failures: list[str]
+) -> Iterator[tuple[Path, bytes]]:
+    """In groups, so that the gaps between uploads do not show what a graph did with each photo."""
+    for start in range(0, len(files), _GROUP):
+        ready = []
+        for file in files[start : start + _GROUP]:
+            try:
+                ready.append((file, client.protect(file)))
+            except GraphStoppedError:
+                raise  # or every photo could take the whole limit
+            except SpecprivError as error:
+                write_line(f"Skipped: {error}", sys.stderr)
+                failures.append(str(error))
+        yield from ready
 
 
 def _columns(answer: dict[str, Any]) -> list[str]:

@@ -48,6 +48,7 @@ _MESSAGES = {
 }
 _EXTERNAL_DATA, _DATA_LOCATION = 13, 14  # of a Tensor
 _INPUT, _OPERATOR = 1, 4  # of a Node
+_TYPE, _LAST_TYPE = 20, 14  # of an Attribute
 _FUNCTION_NAME = 1
 _DOMAIN = {"Node": 7, "Function": 10, "Opset": 1}
 
@@ -131,6 +132,8 @@ def _known_fields(message: str, content: Chunk) -> Iterator[_Field]:
             continue
         if kind is None or field.wire_type not in _WIRE_TYPES.get(kind, (_SIZED,)):
             raise _RefusalError(f"it is not ONNX as known here (field {field.number} of {message})")
+        if (message, field.number) == ("Attribute", _TYPE) and field.content[0] > _LAST_TYPE:
+            raise _RefusalError("an attribute in it has an unknown type")
         if field.number in seen and not kind.startswith("*"):
             raise _RefusalError(f"it gives field {field.number} of one {message} twice")
         seen.add(field.number)

@@ -90,6 +90,17 @@ def test_the_command_stops_at_the_first_endless_photo(server, tmp_path, monkeypa
     assert "a.png" in capsys.readouterr().err and not server.uploads
 
 
+def test_a_group_is_encoded_before_any_of_it_is_sent(private, server, photo, monkeypatch):
+    arrived, protect = [], Client.protect
+    monkeypatch.setattr(command, "_GROUP", 2)
+    monkeypatch.setattr(
+        Client, "protect", lambda *x: arrived.append(len(server.uploads)) or protect(*x)
+    )
+    copies = [shutil.copy(photo, photo.with_name(f"{number}.png")) for number in range(5)]
+    assert predict(private, *copies, "--url", server.url) == 0
+    assert arrived == [0, 0, 2, 2, 4] and len(server.uploads) == 5
+
+
 def test_processes_that_start_at_once_send_one_draw(private, photo, state):
     program = (
         "import sys, specpriv_jax.client as c; print(c.Client(sys.argv[1]).protect(sys.argv[2]))"

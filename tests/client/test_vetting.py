@@ -160,6 +160,12 @@ def test_deep_nesting_is_a_message():
         vet(sized(7, graph), "it")
 
 
+def test_an_attribute_of_an_unknown_type_is_refused():
+    attribute = varint(20 << 3) + varint(15)
+    with pytest.raises(SpecprivError, match="unknown type"):
+        vet(sized(7, sized(1, sized(4, b"Constant") + sized(5, attribute))), "it")
+
+
 def respelled(message, rng, rate):
     """Its bytes, with padded numbers, and fields shuffled, split, repeated, grouped or invented."""
 
