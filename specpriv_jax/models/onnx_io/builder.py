@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 OPSET, IR_VERSION = 18, 8
+STANDARD = ("", "ai.onnx")  # the domain of the standard operators has two names
+Size = Any  # of an axis: a number, a name, or JAX's symbol, which has no public type
 
 
 class Tensor(NamedTuple):
@@ -20,12 +23,24 @@ class Tensor(NamedTuple):
 Value = Tensor | np.ndarray  # an array is a constant
 
 
-def ints(values: Any) -> np.ndarray:
+class End(NamedTuple):
+    """A graph's input or output. A size that is no number is the free batch axis."""
+
+    shape: tuple[Size, ...]
+    dtype: np.dtype
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of the standard operators that a model uses."""
+    return max((x.version for x in model.opset_import if x.domain in STANDARD), default=1)
+
+
+def ints(values: ArrayLike) -> np.ndarray:
     """A constant of the type that ONNX wants for shapes and axes."""
     return np.array(values, np.int64)
 
 
-def is_fixed(size: Any) -> bool:
+def is_fixed(size: Size) -> bool:
     """Whether an axis's size is a number, and does not depend on the batch."""
     return isinstance(size, int | np.integer)
 
@@ -33,7 +48,7 @@ def is_fixed(size: Any) -> bool:
 class Builder:
     """`batch` is JAX's symbol for the first axis of the input called `name`."""
 
-    def __init__(self, name: str, batch: Any) -> None:
+    def __init__(self, name: str, batch: Size = None) -> None:
         self.input, self._batch = Tensor(name), batch
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
@@ -45,7 +60,7 @@ class Builder:
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return Tensor(output)
 
-    def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
+    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
         """`x` in a shape of which at most one axis depends on the batch."""
         sizes = [size if is_fixed(size) else -1 for size in shape]
         return self("Reshape", x, ints(sizes)) if isinstance(x, Tensor) else x.reshape(sizes)
@@ -57,13 +72,13 @@ class Builder:
             return x
         return self("Transpose", x, perm=order) if isinstance(x, Tensor) else x.transpose(order)
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
         """`x` in a NumPy type. A constant stays a constant."""
         if isinstance(x, Tensor):
             return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         return x.astype(dtype)
 
-    def expand(self, x: Value, shape: Sequence[Any]) -> Tensor:
+    def expand(self, x: Value, shape: Sequence[Size]) -> Tensor:
         """`x` broadcast to a shape whose axes may be multiples of the batch."""
         batch = self("Shape", self.input, end=1)
         sizes = [
@@ -72,8 +87,8 @@ class Builder:
         ]
         return self("Expand", x, self("Concat", *sizes, axis=0))
 
-    def finish(self, given: Any, result: Value, name: str, returned: Any) -> onnx.ModelProto:
-        """`given` and `returned` carry shapes and dtypes. Whatever is not needed is left out."""
+    def finish(self, given: End, result: Value, name: str, returned: End) -> onnx.ModelProto:
+        """The graph whose output `name` is `result`. Whatever is not needed is left out."""
         self._nodes.append(helper.make_node("Identity", [self._name(result)], [name]))
         needed, nodes = {name}, []
         for node in reversed(self._nodes):
@@ -99,6 +114,6 @@ class Builder:
         return name
 
 
-def _described(name: str, aval: Any) -> onnx.ValueInfoProto:
-    shape = [size if is_fixed(size) else "batch" for size in aval.shape]
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(aval.dtype), shape)
+def _described(name: str, end: End) -> onnx.ValueInfoProto:
+    shape = [size if is_fixed(size) else "batch" for size in end.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(end.dtype), shape)

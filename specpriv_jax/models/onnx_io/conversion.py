@@ -1,27 +1,21 @@
 """Turns a JAX function into an ONNX graph by tracing it, so that custom networks export too."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.engine.backend import compute
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io import fourier
-from specpriv_jax.models.onnx_io.builder import Builder, is_fixed
-from specpriv_jax.models.onnx_io.primitives import RULES
+from specpriv_jax.models.onnx_io.builder import Builder, End, Value, is_fixed
+from specpriv_jax.models.onnx_io.primitives import RULES, aval
 
-_CALLS = (
-    "jit",
-    "pjit",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "remat2",
-    "checkpoint",
-)
+Converted = Value | fourier.Pair
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
 _IDENTITIES = ("copy", "copy_p", "device_put", "optimization_barrier", "stop_gradient")
 
 
@@ -42,7 +36,8 @@ def to_onnx(
         with compute.exporting(True):
             traced = jax.make_jaxpr(jax.vmap(lambda row: function(row[None])[0]))(given)
         (result,) = _walk(builder, traced, [builder.input])
-    graph = builder.finish(given, result, names[1], traced.out_avals[0]).SerializeToString()
+    taken, returned = (End(end.shape, end.dtype) for end in (given, *traced.out_avals))
+    graph = builder.finish(taken, cast(Value, result), names[1], returned).SerializeToString()
     found = run_session(session_of(graph, f"the graph of {names[1]}"), probes)
     close = np.abs(found - expected.reshape(found.shape)) <= 1e-3 * (1 + np.abs(expected).max())
     # Rounding may tip a value that lies on the edge between two levels.
@@ -51,14 +46,16 @@ def to_onnx(
     return graph, expected
 
 
-def _walk(builder: Builder, traced: Any, inputs: list[Any]) -> list[Any]:
+def _walk(
+    builder: Builder, traced: ClosedJaxpr | Jaxpr, inputs: list[Converted]
+) -> list[Converted]:
     """Converts a jaxpr's equations in order, and gives its outputs."""
-    jaxpr = getattr(traced, "jaxpr", traced)
+    jaxpr = traced.jaxpr if isinstance(traced, ClosedJaxpr) else traced
     constants = map(np.asarray, getattr(traced, "consts", ()))
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
-    def read(var: Any) -> Any:
-        return np.asarray(var.val, var.aval.dtype) if hasattr(var, "val") else values[var]
+    def read(var: Var | Literal) -> Converted:
+        return np.asarray(var.val, aval(var).dtype) if isinstance(var, Literal) else values[var]
 
     for equation in jaxpr.eqns:
         outputs = _convert(builder, equation, [read(var) for var in equation.invars])
@@ -66,14 +63,14 @@ def _walk(builder: Builder, traced: Any, inputs: list[Any]) -> list[Any]:
     return [read(var) for var in jaxpr.outvars]
 
 
-def _convert(builder: Builder, equation: Any, inputs: list[Any]) -> list[Any]:
+def _convert(builder: Builder, equation: JaxprEqn, inputs: list[Converted]) -> Sequence[Converted]:
     """One equation's outputs. What depends only on constants is computed at once."""
     primitive, params = equation.primitive, equation.params
     if primitive.name in _CALLS:
         return _walk(builder, params.get("jaxpr") or params["call_jaxpr"], inputs)
     if primitive.name in _IDENTITIES:
         return inputs
-    sizes = (size for var in equation.outvars for size in var.aval.shape)
+    sizes = (size for var in equation.outvars for size in aval(var).shape)
     if all(isinstance(x, np.ndarray) for x in inputs) and all(map(is_fixed, sizes)):
         return [np.asarray(x) for x in jax.tree.leaves(primitive.bind(*inputs, **params))]
     try:
@@ -85,4 +82,4 @@ def _convert(builder: Builder, equation: Any, inputs: list[Any]) -> list[Any]:
         raise SpecprivError(
             f"A network uses JAX's '{primitive.name}' in a form that cannot be exported to ONNX."
         ) from error
-    return result if primitive.multiple_results else [result]
+    return result if isinstance(result, list) else [result]

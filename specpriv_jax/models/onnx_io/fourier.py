@@ -3,13 +3,18 @@
 ONNX has no complex numbers, and few runtimes implement its DFT operator.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
+from jax.extend.core import JaxprEqn
 
 from specpriv_jax.models.onnx_io.builder import Builder, Tensor, Value
-from specpriv_jax.models.onnx_io.primitives import MOVES, RULES, Rule, shape_of
+from specpriv_jax.models.onnx_io.primitives import MOVES, aval, direct, shape_of
+
+# These apply to each part of a complex number alike.
+_LINEAR = MOVES | {name: direct(name.title()) for name in ("add", "sub", "neg")}
 
 
 class Pair(NamedTuple):
@@ -19,30 +24,30 @@ class Pair(NamedTuple):
     imag: Value
 
 
-def involved(equation: Any) -> bool:
+def involved(equation: JaxprEqn) -> bool:
     """Whether an equation takes or gives complex values."""
-    return any(var.aval.dtype.kind == "c" for var in (*equation.invars, *equation.outvars))
+    return any(aval(var).dtype.kind == "c" for var in (*equation.invars, *equation.outvars))
 
 
-def convert(b: Builder, equation: Any, *inputs: Any) -> Any:
+def convert(b: Builder, equation: JaxprEqn, *inputs: Value | Pair) -> Value | Pair:
     """The rule for any equation that is `involved`."""
     name = equation.primitive.name
-    if name in (*MOVES, "add", "sub", "neg"):
+    if name in _LINEAR:
         parts = zip(*(_pair(b, x) for x in inputs), strict=True)
-        return Pair(*(RULES[name](b, equation, *part) for part in parts))
+        return Pair(*(_LINEAR[name](b, equation, *part) for part in parts))
     if name not in _RULES:
         raise NotImplementedError
     return _RULES[name](b, equation, *inputs)
 
 
-def _pair(b: Builder, x: Any) -> Pair:
+def _pair(b: Builder, x: Value | Pair) -> Pair:
     """Any value as a complex one."""
     if isinstance(x, Tensor):
         return Pair(x, b("Sub", x, x))
     return x if isinstance(x, Pair) else Pair(x.real.astype("f4"), x.imag.astype("f4"))
 
 
-def _product(b: Builder, operator: str, x: Any, y: Any) -> Pair:
+def _product(b: Builder, operator: str, x: Value | Pair, y: Value | Pair) -> Pair:
     """The complex product by `Mul` or `MatMul`."""
     x, y = _pair(b, x), _pair(b, y)
     return Pair(
@@ -51,19 +56,19 @@ def _product(b: Builder, operator: str, x: Any, y: Any) -> Pair:
     )
 
 
-def _divide(b: Builder, _: Any, x: Any, y: Any) -> Pair:
+def _divide(b: Builder, _: JaxprEqn, x: Value | Pair, y: Value | Pair) -> Pair:
     """Only by a constant."""
     if not isinstance(y, np.ndarray):
         raise NotImplementedError
     return _product(b, "Mul", x, np.asarray(1 / y))
 
 
-def _magnitude(b: Builder, _: Any, x: Pair) -> Value:
+def _magnitude(b: Builder, _: JaxprEqn, x: Pair) -> Value:
     """The absolute value."""
     return b("Sqrt", b("Add", b("Mul", x.real, x.real), b("Mul", x.imag, x.imag)))
 
 
-def _fft(b: Builder, equation: Any, x: Any) -> Any:
+def _fft(b: Builder, equation: JaxprEqn, x: Any) -> Value | Pair:
     """Along the last one or two axes, each by the transform of an identity matrix."""
     kind, lengths = equation.params["fft_type"], equation.params["fft_lengths"]
     if len(lengths) > 2:
@@ -84,7 +89,7 @@ def _fft(b: Builder, equation: Any, x: Any) -> Any:
     return b("Add", b("MatMul", x.real, cosines), b("MatMul", x.imag, sines))
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, Callable[..., Value | Pair]] = {
     "abs": _magnitude,
     "complex": lambda b, _, real, imag: Pair(real, imag),
     "conj": lambda b, _, x: Pair(x.real, b("Neg", x.imag)),

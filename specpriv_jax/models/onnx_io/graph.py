@@ -1,23 +1,26 @@
 """An ONNX file, and that file as a pure, differentiable JAX function of its weights and input."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.models.onnx_io import nodes
+from specpriv_jax.models.onnx_io.builder import STANDARD, opset_of
+from specpriv_jax.models.onnx_io.operators import EARLIER, OPERATORS
 
 Array = jax.Array
+Operand = Array | np.ndarray  # what depends on constants alone is a NumPy array
 MAX_BYTES = 1_000_000_000
 _FEWEST_WEIGHTS = 9  # smaller tensors stay constants, since they may be shapes or bounds
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
@@ -65,13 +68,17 @@ class Graph:
         """The large real tensors. Kernels are HWIO, so that no call has to rearrange them."""
         found = {}
         for tensor in filter(_is_weight, self.model.graph.initializer):
-            value = nodes.array_of(tensor)
+            value = _array_of(tensor)
             found[tensor.name] = value.transpose(2, 3, 1, 0).copy() if value.ndim == 4 else value
         return found
 
     def require_operators(self) -> None:
         """Refuses a graph whose output needs operators that are not written in JAX."""
-        if missing := nodes.unsupported(self._nodes):
+        names = {
+            node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
+            for node in self._nodes
+        }
+        if missing := sorted(names - OPERATORS.keys()):
             raise SpecprivError(f"JAX lacks its ONNX operators {', '.join(missing)}.")
 
     def __call__(self, weights: dict[str, Array], x: Array) -> Array:
@@ -96,13 +103,55 @@ class Graph:
 
     def _evaluate(self, weights: dict[str, Array], x: Array) -> Array:
         constants = (tensor for tensor in self.model.graph.initializer if not _is_weight(tensor))
-        values: dict[str, Any] = {tensor.name: nodes.array_of(tensor) for tensor in constants}
+        values: dict[str, Operand] = {tensor.name: _array_of(tensor) for tensor in constants}
         for name, weight in weights.items():
             # XLA cancels this transposition against the convolution's own.
             weight = jnp.asarray(weight)
             values[name] = weight.transpose(3, 2, 0, 1) if weight.ndim == 4 else weight
         values[self.inputs[0].name] = jnp.asarray(x)
-        return nodes.evaluate(self._nodes, values, nodes.opset_of(self.model))[self.output]
+        for node in self._nodes:
+            inputs = [values[name] if name else None for name in node.input]
+            try:
+                outputs = _apply(node, inputs, opset_of(self.model))
+            except (IndexError, KeyError, TypeError, ValueError) as error:
+                reason = str(error).partition("\n")[0]
+                raise SpecprivError(
+                    f"JAX cannot run its {node.op_type} node '{node.name}': {reason}"
+                ) from error
+            values.update(zip(node.output, outputs, strict=False))
+        return jnp.asarray(values[self.output])
+
+
+def _apply(node: onnx.NodeProto, inputs: list[Operand | None], opset: int) -> Sequence[Operand]:
+    """A node's outputs, with the meaning that the opset gives it."""
+    operator = OPERATORS[node.op_type]
+    if node.op_type in EARLIER and opset < EARLIER[node.op_type][0]:
+        operator = EARLIER[node.op_type][1]
+    attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    if node.op_type == "Split":
+        attributes["num_outputs"] = len(node.output)
+    constant = not any(isinstance(x, jax.Array) for x in inputs)
+    with contextlib.ExitStack() as modes:
+        modes.enter_context(jax.numpy_rank_promotion("allow"))
+        if constant:  # shape arithmetic must give concrete 64-bit numbers even while JAX traces
+            modes.enter_context(jax.ensure_compile_time_eval())
+            modes.enter_context(jax.enable_x64(True))
+        result = operator(*inputs, **attributes)
+    outputs: Sequence[Operand] = result if isinstance(result, list) else [result]
+    return [np.asarray(output) for output in outputs] if constant else outputs
+
+
+def _attribute(attribute: onnx.AttributeProto) -> object:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return _array_of(value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _array_of(tensor: onnx.TensorProto) -> np.ndarray:
+    """A stored tensor. Real numbers of any precision become float32."""
+    value = numpy_helper.to_array(tensor)
+    return value.astype(np.float32, copy=False) if value.dtype.kind == "f" else value
 
 
 def _is_weight(tensor: TensorProto) -> bool:

@@ -4,13 +4,14 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper, version_converter
 
+from specpriv_jax.models.onnx_io.builder import opset_of
+
 
 def add_projection(base: bytes, other: bytes, matrix: np.ndarray) -> bytes:
     """A graph with `other`'s input and `base`'s output name, for `base(x) + other(x) @ matrix`."""
     first, second = (onnx.load_model_from_string(graph) for graph in (base, other))
     # The result keeps `other`'s opsets and input, since a user's graph may be bound to them.
-    opset = next(entry.version for entry in second.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset != first.opset_import[0].version:
+    if (opset := opset_of(second)) != opset_of(first):
         first = version_converter.convert_version(first, opset)
     given, returned = second.graph.input[0], first.graph.output[0]
     joined = compose.add_prefix(second, "other/")

@@ -4,31 +4,38 @@ import itertools
 import math
 import string
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn, Literal, Var
 
-from specpriv_jax.models.onnx_io.builder import Builder, Value, ints, is_fixed
+from specpriv_jax.models.onnx_io.builder import Builder, Size, Value, ints, is_fixed
 
-Rule = Callable[..., Any]
+Rule = Callable[..., Value]
 _END = 2**62
 
 
-def shape_of(equation: Any, index: int = 0) -> tuple[Any, ...]:
+def aval(var: Var | Literal) -> ShapedArray:
+    """The shape and type of a traced value."""
+    return cast(ShapedArray, var.aval)
+
+
+def shape_of(equation: JaxprEqn, index: int = 0) -> tuple[Size, ...]:
     """The shape of an equation's input."""
-    return equation.invars[index].aval.shape
+    return aval(equation.invars[index]).shape
 
 
-def _result_shape(equation: Any) -> tuple[Any, ...]:
-    return equation.outvars[0].aval.shape
+def _result_shape(equation: JaxprEqn) -> tuple[Size, ...]:
+    return aval(equation.outvars[0]).shape
 
 
-def _one(equation: Any) -> np.ndarray:
+def _one(equation: JaxprEqn) -> np.ndarray:
     """The number 1 in the type of the equation's result."""
-    return np.ones((), equation.outvars[0].aval.dtype)
+    return np.ones((), aval(equation.outvars[0]).dtype)
 
 
-def _broadcast(b: Builder, equation: Any, x: Value) -> Value:
+def _broadcast(b: Builder, equation: JaxprEqn, x: Value) -> Value:
     """Puts each axis in its place, and then expands the others."""
     shape = [1] * len(_result_shape(equation))
     for size, axis in zip(shape_of(equation), equation.params["broadcast_dimensions"], strict=True):
@@ -37,32 +44,40 @@ def _broadcast(b: Builder, equation: Any, x: Value) -> Value:
     return x if tuple(shape) == _result_shape(equation) else b.expand(x, _result_shape(equation))
 
 
-def _reshape(b: Builder, equation: Any, x: Value) -> Value:
+def _reshape(b: Builder, equation: JaxprEqn, x: Value) -> Value:
     if order := equation.params.get("dimensions"):
         x = b.transpose(x, order)
     return b.reshape(x, _result_shape(equation))
 
 
-def _slice(b: Builder, x: Value, starts: Any, limits: Any, strides: Any = None) -> Value:
+def _slice(
+    b: Builder,
+    x: Value,
+    starts: Sequence[int],
+    limits: Sequence[Size],
+    strides: Sequence[int] | None,
+) -> Value:
     """A limit that depends on the batch means the axis's end."""
     ends = [limit if is_fixed(limit) else _END for limit in limits]
     steps = strides or [1] * len(ends)
     return b("Slice", x, ints(starts), ints(ends), ints(range(len(ends))), ints(steps))
 
 
-def _split(b: Builder, equation: Any, x: Value) -> list[Value]:
+def _split(b: Builder, equation: JaxprEqn, x: Value) -> list[Value]:
     bounds = itertools.pairwise(np.cumsum([0, *equation.params["sizes"]]))
     axis = ints([equation.params["axis"]])
     return [b("Slice", x, ints([start]), ints([end]), axis) for start, end in bounds]
 
 
-def _reverse(b: Builder, equation: Any, x: Value) -> Value:
+def _reverse(b: Builder, equation: JaxprEqn, x: Value) -> Value:
     axes = equation.params["dimensions"]
     back = ints([-1] * len(axes))
     return b("Slice", x, back, back * _END, ints(axes), back)
 
 
-def _pad(b: Builder, x: Value, fill: Value, shape: Sequence[Any], margins: Sequence[Any]) -> Value:
+def _pad(
+    b: Builder, x: Value, fill: Value, shape: Sequence[Size], margins: Sequence[Sequence[int]]
+) -> Value:
     """`margins` holds (before, after, between) for each axis."""
     for axis, (size, (_, _, between)) in enumerate(zip(shape, margins, strict=True)):
         if between:
@@ -74,7 +89,7 @@ def _pad(b: Builder, x: Value, fill: Value, shape: Sequence[Any], margins: Seque
     return b("Pad", x, outer.T.ravel(), fill) if outer.any() else x
 
 
-def _dot(b: Builder, equation: Any, x: Value, y: Value) -> Value:
+def _dot(b: Builder, equation: JaxprEqn, x: Value, y: Value) -> Value:
     """A matrix product where there are no batch axes, and otherwise an Einsum."""
     (x_summed, y_summed), (x_shared, y_shared) = equation.params["dimension_numbers"]
     x_shape, y_shape = shape_of(equation), shape_of(equation, 1)
@@ -95,7 +110,7 @@ def _dot(b: Builder, equation: Any, x: Value, y: Value) -> Value:
     return b("Einsum", x, y, equation=f"{left},{''.join(right)}->{''.join(result)}")
 
 
-def _conv(b: Builder, equation: Any, x: Value, w: Value) -> Value:
+def _conv(b: Builder, equation: JaxprEqn, x: Value, w: Value) -> Value:
     """A dilated input and negative padding are written out, since Conv has neither."""
     params = equation.params
     inputs, kernel, outputs = params["dimension_numbers"]
@@ -118,7 +133,7 @@ def _conv(b: Builder, equation: Any, x: Value, w: Value) -> Value:
 def _window(operator: str, fill: float) -> Rule:
     """Pooling, as the variadic `operator` over a slice for each place in the window."""
 
-    def rule(b: Builder, equation: Any, x: Value) -> Value:
+    def rule(b: Builder, equation: JaxprEqn, x: Value) -> Value:
         params = equation.params
         if max(*params["base_dilation"], *params["window_dilation"]) > 1:
             raise NotImplementedError
@@ -134,7 +149,7 @@ def _window(operator: str, fill: float) -> Rule:
     return rule
 
 
-def _gather(b: Builder, equation: Any, x: Value, indices: Value) -> Value:
+def _gather(b: Builder, equation: JaxprEqn, x: Value, indices: Value) -> Value:
     """Only indexing: every axis is either picked by an index or taken whole."""
     numbers, shape = equation.params["dimension_numbers"], shape_of(equation)
     picked = list(numbers.start_index_map)
@@ -152,7 +167,7 @@ def _gather(b: Builder, equation: Any, x: Value, indices: Value) -> Value:
 def _arg(operator: str) -> Rule:
     """The rule for the index of an extreme."""
 
-    def rule(b: Builder, equation: Any, x: Value) -> Value:
+    def rule(b: Builder, equation: JaxprEqn, x: Value) -> Value:
         index = b(operator, x, axis=equation.params["axes"][0], keepdims=0)
         return b.cast(index, equation.params["index_dtype"])
 
@@ -166,7 +181,7 @@ def _reduce(operator: str) -> Rule:
     )
 
 
-def _power(b: Builder, equation: Any, x: Value) -> Value:
+def _power(b: Builder, equation: JaxprEqn, x: Value) -> Value:
     """A whole power, by repeated multiplication."""
     exponent = equation.params["y"]
     y: Value = _one(equation)
@@ -175,13 +190,13 @@ def _power(b: Builder, equation: Any, x: Value) -> Value:
     return b("Reciprocal", y) if exponent < 0 else y
 
 
-def _select(b: Builder, equation: Any, which: Value, *cases: Value) -> Value:
-    if equation.invars[0].aval.dtype != bool:
+def _select(b: Builder, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
+    if aval(equation.invars[0]).dtype != bool:
         raise NotImplementedError
     return b("Where", which, cases[1], cases[0])
 
 
-def _direct(operator: str) -> Rule:
+def direct(operator: str) -> Rule:
     """The rule for a primitive that is one ONNX operator."""
     return lambda b, _, *inputs: b(operator, *inputs)
 
@@ -192,7 +207,7 @@ _RENAMED = {
     "logistic": "Sigmoid", "sub": "Sub", "tanh": "Tanh", "add_any": "Add",
 }  # fmt: skip
 
-# These only move values about, so they apply to each part of a complex number alike.
+# These only move values about.
 MOVES: dict[str, Rule] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda b, e, *parts: b("Concat", *parts, axis=e.params["dimension"]),
@@ -205,10 +220,10 @@ MOVES: dict[str, Rule] = {
     "squeeze": lambda b, e, x: b.reshape(x, _result_shape(e)),
     "transpose": lambda b, e, x: b.transpose(x, e.params["permutation"]),
 }
-RULES: dict[str, Rule] = {
+RULES: dict[str, Callable[..., Value | list[Value]]] = {
     **MOVES,
-    **{operator.lower(): _direct(operator) for operator in _SAME_NAME.split()},
-    **{name: _direct(operator) for name, operator in _RENAMED.items()},
+    **{operator.lower(): direct(operator) for operator in _SAME_NAME.split()},
+    **{name: direct(operator) for name, operator in _RENAMED.items()},
     "argmax": _arg("ArgMax"),
     "argmin": _arg("ArgMin"),
     "clamp": lambda b, _, low, x, high: b("Min", b("Max", x, low), high),

@@ -1,10 +1,9 @@
 """Runs a user's graph with onnxruntime, whatever its input's type and batch. It needs no JAX."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
+from specpriv_jax.client.sessions import Session
 from specpriv_jax.errors import SpecprivError
 
 _FLOATS = {"float": "float32", "double": "float64"}  # onnxruntime's other names are NumPy's
@@ -18,7 +17,7 @@ def as_type(x: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return np.ascontiguousarray(x, dtype)
 
 
-def run_model(session: Any, x: np.ndarray, output: str | None = None) -> np.ndarray:
+def run_model(session: Session, x: np.ndarray, output: str | None = None) -> np.ndarray:
     """The named output, or the first, as float32 (n, outputs) for a batch `x` of n inputs."""
     (expected,) = session.get_inputs()
     element = expected.type.removeprefix("tensor(").removesuffix(")")

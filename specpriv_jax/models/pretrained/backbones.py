@@ -7,7 +7,7 @@ from typing import Protocol
 from specpriv_jax.common.files import read_json
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.pretrained import dinov2, graph, hub, resnet
-from specpriv_jax.models.pretrained.base import Backbone, Network, Params, Scaling
+from specpriv_jax.models.pretrained.base import Backbone, Extractor, Params, Scaling
 from specpriv_jax.models.pretrained.checkpoint import Checkpoint
 
 __all__ = ["Backbone", "absolute", "open_backbone"]
@@ -21,7 +21,7 @@ class Family(Protocol):
     def UNUSED(self) -> Sequence[str]:
         """How the names of tensors end that play no part in the features."""
 
-    def load(self, checkpoint: Checkpoint, size: int) -> tuple[Network, Params]:
+    def load(self, checkpoint: Checkpoint, size: int) -> tuple[Extractor, Params]:
         """The network for pictures of side `size`, and its weights."""
 
 

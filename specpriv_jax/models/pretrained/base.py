@@ -11,7 +11,7 @@ import onnx
 
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.onnx_io.builder import Builder, Value
+from specpriv_jax.models.onnx_io.builder import Builder, End, Value
 from specpriv_jax.models.pretrained.rounding import DEFAULT_BITS
 
 Array = jax.Array
@@ -51,7 +51,7 @@ class Scaling(NamedTuple):
 IMAGENET = Scaling((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
-class Network(Protocol):
+class Extractor(Protocol):
     """One architecture at one input size."""
 
     @property
@@ -81,7 +81,7 @@ class Backbone:
 
     fingerprint: str
     size: int
-    network: Network = dataclasses.field(compare=False, repr=False)
+    network: Extractor = dataclasses.field(compare=False, repr=False)
     params: Params = dataclasses.field(compare=False, repr=False)
 
     @property
@@ -124,15 +124,8 @@ class Backbone:
         return graph
 
 
-class End(NamedTuple):
-    """A graph's input or output. A name in `shape` is the free batch axis."""
-
-    shape: tuple[Any, ...]
-    dtype: np.dtype
-
-
 def finish_graph(b: Builder, features: Value, size: int, width: int) -> onnx.ModelProto:
-    """Closes a graph that was begun as `Builder(IMAGES, None)`."""
+    """Closes a graph that was begun as `Builder(IMAGES)`."""
     given = End(("batch", size, size, 3), np.dtype("uint8"))
     return b.finish(given, features, FEATURES, End(("batch", width), np.dtype("float32")))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
@@ -11,13 +11,15 @@ import safetensors
 from specpriv_jax.common.files import digest
 from specpriv_jax.errors import SpecprivError
 
+Setting = TypeVar("Setting")
+
 
 class Checkpoint:
     """The contents of a config.json and a model.safetensors. Errors call them `name`."""
 
-    def __init__(self, name: str, config: dict[str, Any], weights: Path) -> None:
+    def __init__(self, name: str, config: dict[str, object], weights: Path) -> None:
         self.name, self._config = name, config
-        self._read: dict[str, Any] = {}
+        self._read: dict[str, object] = {}
         try:
             self._file = safetensors.safe_open(weights, "numpy")
         except (safetensors.SafetensorError, OSError) as error:
@@ -27,7 +29,7 @@ class Checkpoint:
             ) from error
         self._names = set(self._file.keys())
 
-    def setting(self, path: str, default: Any) -> Any:
+    def setting(self, path: str, default: Setting) -> Setting:
         """The config's value at a dotted `path`. It must be of `default`'s kind."""
         value: Any = self._config
         for key in path.split("."):
@@ -38,7 +40,7 @@ class Checkpoint:
         self._read[f"config:{path}"] = value
         return value
 
-    def require(self, path: str, value: Any) -> None:
+    def require(self, path: str, value: object) -> None:
         """Refuses a variant of the architecture that the family does not implement."""
         if (found := self.setting(path, value)) != value:
             raise self.unsupported(f"{path} = {found!r}")
@@ -76,7 +78,7 @@ class Checkpoint:
         return SpecprivError(f"The weights of {self.name} do not fit its config.json: {how}.")
 
 
-def _alike(value: Any, default: Any) -> bool:
+def _alike(value: Any, default: object) -> bool:
     """Whether `value` has the type of `default`, and is positive where that is."""
     if isinstance(default, list):
         same_length = isinstance(value, list) and len(value) == len(default)

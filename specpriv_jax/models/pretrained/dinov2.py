@@ -70,7 +70,7 @@ class Dinov2:
         return jnp.concatenate([x[:, 0], x[:, 1:].mean(1)], axis=1)
 
     def graph(self, params: Params, bits: int) -> onnx.ModelProto:
-        b, side = Builder(IMAGES, None), self.size // self.patch
+        b, side = Builder(IMAGES), self.size // self.patch
 
         def dense(x: Value, layer: Params) -> Value:
             return b("Add", b("MatMul", x, stored(b, layer["kernel"], 1, bits)), layer["bias"])

@@ -3,24 +3,31 @@
 import dataclasses
 import hashlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import onnx
 from onnx import compose, helper, version_converter
 
-from specpriv_jax.client.sessions import run_session, session_of
+from specpriv_jax.client.sessions import Session, run_session, session_of
 from specpriv_jax.common.files import digest
 from specpriv_jax.engine.backend.callbacks import call_on_host
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.onnx_io.builder import IR_VERSION, OPSET, Builder, Value, ints
+from specpriv_jax.models.onnx_io.builder import (
+    IR_VERSION,
+    OPSET,
+    Builder,
+    End,
+    Value,
+    ints,
+    opset_of,
+)
 from specpriv_jax.models.pretrained.base import (
     FEATURES,
     IMAGES,
     Array,
     Backbone,
-    End,
     Params,
     Scaling,
 )
@@ -54,7 +61,7 @@ class GraphEncoder:
     """Its features are the graph's first `output`, averaged over the axes in `pooled`."""
 
     model: onnx.ModelProto
-    session: Any
+    session: Session
     intake: Intake
     scaling: Scaling
     output: End
@@ -72,7 +79,7 @@ class GraphEncoder:
 
     def graph(self, params: Params, bits: int) -> onnx.ModelProto:
         """The user's graph with its weights as they are, at opset 18 unless its own is later."""
-        before, after = Builder(IMAGES, None), Builder("output", None)
+        before, after = Builder(IMAGES), Builder("output")
         x: Value = before.input if self.intake.dtype == "uint8" else self.scaling.nodes(before)
         x = before.cast(before.transpose(x, self.intake.order), self.intake.dtype)
         y = after.cast(after.input, np.float32)
@@ -125,7 +132,7 @@ def open_graph(path: Path, size: int, scaling: Scaling) -> Backbone:
     return Backbone(digest([hashlib.sha256(content).hexdigest(), scaling]), size, encoder, {})
 
 
-def _intake(session: Any, size: int, path: Path) -> Intake:
+def _intake(session: Session, size: int, path: Path) -> Intake:
     inputs = session.get_inputs()
     if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _TYPES:
         found = ", ".join(f"{given.type} {given.shape}" for given in inputs) or "nothing"
@@ -142,7 +149,7 @@ def _intake(session: Any, size: int, path: Path) -> Intake:
     return Intake(batch or "batch", size, order, _TYPES[inputs[0].type])
 
 
-def _output(session: Any, intake: Intake, path: Path) -> End:
+def _output(session: Session, intake: Intake, path: Path) -> End:
     rows = intake.batch if isinstance(intake.batch, int) else 2
     blank = np.ones([rows, *intake.end.shape[1:]], intake.dtype)
     try:
@@ -168,7 +175,7 @@ def _pooled(output: End, intake: Intake) -> tuple[int, ...]:
 
 
 def _at_least_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+    opset = opset_of(model)
     try:
         return model if opset >= OPSET else version_converter.convert_version(model, OPSET)
     except Exception as error:  # the converter raises several unrelated kinds

@@ -14,7 +14,7 @@ from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.pretrained import dinov2, rounding
 from specpriv_jax.models.pretrained.backbones import open_backbone
 from specpriv_jax.models.pretrained.base import IMAGES, finish_graph
-from specpriv_jax.models.pretrained.frozen_conv import FrozenConv
+from specpriv_jax.models.pretrained.resnet import FrozenConv
 
 NETWORKS = {
     "dinov2": (write_dinov2, 70, reference_networks.dinov2),
@@ -95,7 +95,7 @@ def test_wide_convolutions_and_their_gradients_are_the_plain_ones(size, side, st
 
 
 def unpacked(weights, bits):
-    b = Builder(IMAGES, None)
+    b = Builder(IMAGES)
     graph = finish_graph(b, rounding.stored(b, weights, 1, bits), 1, weights.shape[1])
     content = graph.SerializeToString()
     given = {IMAGES: np.zeros((1, 1, 1, 3), np.uint8)}

@@ -1,4 +1,4 @@
-"""ONNX's convolution and pooling. They take and give NCHW, and compute in NHWC."""
+"""ONNX's convolution, pooling, normalisation and resizing in JAX. Channels are on axis 1."""
 
 import functools
 import itertools
@@ -15,7 +15,14 @@ from specpriv_jax.engine.backend.cpu_conv import LAYOUT
 from specpriv_jax.nets.conv import convolve
 
 Array = jax.Array
+Ints = Sequence[int] | np.ndarray  # an attribute, or the constant input that took its place
 _MOST_TAPS = 25  # places of a max pool's window that are written out one by one
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
 
 
 class Window(NamedTuple):
@@ -131,3 +138,114 @@ def _window(
         return window
     rule = auto_pad.removesuffix("_UPPER")
     return window._replace(padding=lax.padtype_to_pads(x.shape[1:3], window.spans, strides, rule))
+
+
+def _per_channel(values: Array, x: Array) -> Array:
+    return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _standardised(x: Array, first_axis: int, epsilon: float) -> Array:
+    """`x` with mean 0 and variance 1 over the axes from `first_axis` on."""
+    axes = tuple(range(first_axis, x.ndim))
+    centred = x - x.mean(axes, keepdims=True)
+    return centred * lax.rsqrt(x.var(axes, keepdims=True) + epsilon)
+
+
+def batch_norm(
+    x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *,
+    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
+) -> Array:  # fmt: skip
+    if training_mode:  # as exporters write a convolution that standardises its own weights
+        axes = (0, *range(2, x.ndim))
+        mean, variance = x.mean(axes), x.var(axes)
+    gain = scale * lax.rsqrt(variance + epsilon)
+    return x * _per_channel(gain, x) + _per_channel(bias - mean * gain, x)
+
+
+def instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+    return _standardised(x, 2, epsilon) * _per_channel(scale, x) + _per_channel(bias, x)
+
+
+def group_norm(
+    x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5, **_: int
+) -> Array:
+    """Before opset 21 a scale and a bias serve a whole group, and from then on one channel."""
+    y = _standardised(x.reshape(len(x), num_groups, -1), 2, epsilon).reshape(x.shape)
+    repeats = x.shape[1] // len(scale)
+    return y * _per_channel(scale.repeat(repeats), x) + _per_channel(bias.repeat(repeats), x)
+
+
+def layer_norm(
+    x: Array, scale: Array, bias: Array | None = None, *,
+    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
+) -> Array:  # fmt: skip
+    y = _standardised(x, axis % x.ndim, epsilon) * scale
+    return y if bias is None else y + bias
+
+
+def local_response(
+    x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Array:
+    window, padding = [1] * x.ndim, [(0, 0)] * x.ndim
+    window[1], padding[1] = size, ((size - 1) // 2, math.ceil((size - 1) / 2))
+    energy = lax.reduce_window(jnp.square(x), 0.0, lax.add, window, [1] * x.ndim, padding)
+    return x / (bias + alpha / size * energy) ** beta
+
+
+def resize(
+    x: Array, roi: object = None, scales: Sequence[float] = (), sizes: Ints | None = None, *,
+    axes: Sequence[int] = (), mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
+    coordinate_transformation_mode: str = "half_pixel", antialias: int = 0,
+    keep_aspect_ratio_policy: str = "stretch", **_: object,
+) -> Array:  # fmt: skip
+    """`x` with its `axes` at the given `sizes`, or else multiplied by `scales`."""
+    if mode not in ("nearest", "linear") or antialias or keep_aspect_ratio_policy != "stretch":
+        raise ValueError("only plain nearest and linear resizing are supported")
+    for at, axis in enumerate(axes or range(x.ndim)):
+        length = x.shape[axis]
+        if sizes is not None and np.size(sizes):
+            count, scale = int(sizes[at]), int(sizes[at]) / length
+        else:
+            count, scale = int(length * scales[at]), float(scales[at])
+        if scale == 1:
+            continue
+        first, step = _grid(coordinate_transformation_mode, length, count, scale)
+        if mode == "linear":
+            x = _linear(x, axis % x.ndim, count, first, step)
+        else:
+            places = (first + step * np.arange(count)).round(6)  # so that exact ties stay ties
+            x = jnp.take(x, _ROUNDINGS[nearest_mode](places).clip(0, length - 1).astype(int), axis)
+    return x
+
+
+def upsample(x: Array, scales: Sequence[float], *, mode: str = "nearest") -> Array:
+    """Upsample, and Resize before opset 11."""
+    return resize(
+        x,
+        None,
+        scales,
+        mode=mode,
+        nearest_mode="floor",
+        coordinate_transformation_mode="asymmetric",
+    )
+
+
+def _grid(convention: str, length: int, count: int, scale: float) -> tuple[float, float]:
+    """Where the first sample lies and how far apart they are, in input pixels."""
+    if convention == "asymmetric":
+        return 0, 1 / scale
+    if convention in ("align_corners", "pytorch_half_pixel") and count == 1:
+        return 0, 1
+    if convention == "align_corners":
+        return 0, max(length - 1, 1e-6) / (count - 1)
+    if convention in ("half_pixel", "pytorch_half_pixel"):
+        return 0.5 / scale - 0.5, 1 / scale
+    raise ValueError(f"{convention} coordinates are not supported")
+
+
+def _linear(x: Array, axis: int, count: int, first: float, step: float) -> Array:
+    # ONNX repeats the edge where `jax.image` gives zero, so one pixel of it is added first.
+    padded = jnp.pad(x, [(1, 1) if at == axis else (0, 0) for at in range(x.ndim)], "edge")
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    scale, shift = jnp.array([1 / step]), jnp.array([0.5 - (first + 1.5) / step])
+    return jax.image.scale_and_translate(padded, shape, (axis,), scale, shift, "linear", False)
