@@ -8,6 +8,7 @@ from specpriv_jax import errors
 from specpriv_jax.client.bundle import MANIFEST, Bundle
 from specpriv_jax.client.manifest import POLICY, POLICY_FILE
 from specpriv_jax.client.randomiser import keep_probability
+from specpriv_jax.client.vetting import vet
 from specpriv_jax.deploy import graphs
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
@@ -61,6 +62,8 @@ def export(
         raise SpecprivError(f"{' '.join(objections)} Pass --force to export it anyway.")
     version = graphs.version_for(opened)
     client = graphs.client_side(opened, chosen, version)
+    for name, graph in client.files.items():
+        vet(graph, f"The client's {name}")
     server = graphs.server_side(opened, chosen, version)
     if POLICY in client.files:
         policy = graphs.policy_file(client.manifest, client.files[POLICY])

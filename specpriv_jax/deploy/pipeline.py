@@ -1,5 +1,6 @@
 """What the server computes, from an exported folder and without JAX."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 from specpriv_jax.client.bundle import Bundle
 from specpriv_jax.client.manifest import TaskEntry
+from specpriv_jax.client.transport import require_tls
 from specpriv_jax.models.onnx_io.runtime import run_model
 
 Step = Callable[[np.ndarray], np.ndarray]
@@ -16,7 +18,8 @@ Step = Callable[[np.ndarray], np.ndarray]
 class Pipeline:
     """Takes a batch of unpacked uploads through each task's decoder and model."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, plain_http: bool = False) -> None:
+        self._plain_http = plain_http
         self.bundle = Bundle.open(folder, "server")
         self._steps = [self._steps_of(task) for task in self.bundle.manifest.tasks]
 
@@ -41,5 +44,7 @@ class Pipeline:
         if task.endpoint:
             from specpriv_jax.models.endpoint import Endpoint
 
-            steps.append(Endpoint.from_description(task.endpoint))
+            endpoint = Endpoint.from_description(task.endpoint)
+            require_tls(endpoint.url, endpoint.plain_http or self._plain_http, "--plain-http")
+            steps.append(dataclasses.replace(endpoint, plain_http=True))
         return [*steps, functools.partial(run_model, self.bundle.graph(task.scores), output=None)]

@@ -1,6 +1,7 @@
 """`specpriv protect`: image files in, uploads and the server's view of them out."""
 
 import collections
+import functools
 import io
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 from PIL import Image
 
+from specpriv_jax.client.ledger import Ledger, photo_key
 from specpriv_jax.common.console import progress, say
 from specpriv_jax.common.files import write_bytes, writing
 from specpriv_jax.data.cells import folded
@@ -31,7 +33,7 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
     with writing(out):
         out.mkdir(0o700, parents=True, exist_ok=True)
     stems = _Stems(path.stem for path in out.iterdir() if path.suffix in (".upload", ".png"))
-    protect = jax.jit(run.protect)
+    protect, pack = jax.jit(run.protect), _packer(run)
     restorers = [jax.jit(run.for_task(task).restore) for task in _tasks_to_show(run)]
     failures = 0
     with progress("protecting", len(files)) as bar:
@@ -40,7 +42,7 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
             readable, images = _preprocess(run, batch)
             failures += len(batch) - len(readable)
             if readable:
-                uploads = [run.to_bytes(row) for row in _apply(protect, images)]
+                uploads = [*map(pack, readable, _apply(protect, images))]
                 received = [run.from_bytes(upload) for upload in uploads]
                 views = [_apply(restore, received) for restore in restorers]
                 for row, file in enumerate(readable):
@@ -51,6 +53,15 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
                     write_bytes(out / f"{stem}.upload", uploads[row], private=True)
             bar.update(len(batch))
     return failures
+
+
+def _packer(run: Run) -> Callable[[Path, np.ndarray], bytes]:
+    """From a photo and its values to its upload. Under an epsilon it is drawn once for each."""
+    form = run.upload_format
+    if form.epsilon is None:
+        return lambda file, values: form.pack(values)
+    ledger = Ledger()
+    return lambda file, x: ledger.upload(photo_key(file), form, functools.partial(form.pack, x))
 
 
 def _tasks_to_show(run: Run) -> list[str]:

@@ -57,9 +57,9 @@ class Refusal(BaseModel):
     detail: str
 
 
-def create_app(folder: str | Path, token: str | None = None) -> FastAPI:
+def create_app(folder: str | Path, token: str | None = None, plain_http: bool = False) -> FastAPI:
     """The ASGI application for a server bundle. With a `token`, predictions need it."""
-    pipeline = Pipeline(folder)
+    pipeline = Pipeline(folder, plain_http)
     bundle, tasks = pipeline.bundle, pipeline.bundle.manifest.tasks
     policy = bundle.read(POLICY_FILE) if POLICY_FILE in bundle.manifest.files else None
     batcher, bearer = Batcher(pipeline), HTTPBearer(auto_error=False)
@@ -160,7 +160,7 @@ def serve(
         plain_http=plain_http,
     )
     config = uvicorn.Config(
-        create_app(folder, token),
+        create_app(folder, token, plain_http),
         access_log=False,
         log_level="warning",
         loop="asyncio",  # which `Listener` needs

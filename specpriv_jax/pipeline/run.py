@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from specpriv_jax.client.preprocess import Photo
+from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.data.records import Splits
 from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.nets.pure import Module
@@ -82,6 +83,11 @@ class Run:
     def kept_dims(self) -> tuple[int, ...] | None:
         """The uploaded dimensions, the most needed first; None for another kind of upload."""
         return self._policy.kept_dims
+
+    @property
+    def upload_format(self) -> UploadFormat:
+        """The layout of the release's uploads."""
+        return self._release.format
 
     def split(self, name: str, limit: int | None = None) -> Split:
         """The first `limit` images of `train`, `validation`, `holdout` or `test`, with labels."""

@@ -123,8 +123,21 @@ def test_a_client_fetches_another_policy_for_its_encoder(home, tmp_path, capsys)
     expected = Client(home / "both/client").protect(photo)
     with serving(create_app(home / "both/server")) as port:
         url = f"http://127.0.0.1:{port}"
-        assert Client(home / "warm/client", policy=url).protect(photo) == expected
-        assert command("predict", home / "warm/client", photo, "--url", url, "--policy", url) == 0
+        assert Client(home / "warm/client", policy=url, max_bits=2).protect(photo) == expected
+        assert (
+            command(
+                "predict",
+                home / "warm/client",
+                photo,
+                "--url",
+                url,
+                "--policy",
+                url,
+                "--max-bits",
+                2,
+            )
+            == 0
+        )
         assert capsys.readouterr().out.split("\t")[1::3] == BOTH
         with pytest.raises(SpecprivError, match="2 bit"):
             Client(home / "warm/client", policy=url, max_bits=1)
@@ -148,6 +161,17 @@ def test_a_ledger_counts_across_clients_and_repeats_add_nothing(home, tmp_path):
     protect(home / "warm")
     with pytest.raises(SpecprivError, match="Nothing was sent"):
         protect(home / "both")
+
+
+def test_protect_draws_once_for_each_photo(home, tmp_path):
+    photos = [home / f"photos/{number:03}.png" for number in range(20)]
+    for out in (tmp_path / "first", tmp_path / "second"):
+        assert command("protect", home / "run", *photos, "--out", out, "--release", "noisy") == 0
+    first, second = (
+        [x.read_bytes() for x in sorted(tmp_path.glob(f"{name}/*.upload"))]
+        for name in ("first", "second")
+    )
+    assert first == second and len(set(first)) > 1
 
 
 def test_other_weights_are_refused_and_moved_ones_accepted(home, settings, tmp_path):
