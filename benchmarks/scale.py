@@ -25,8 +25,8 @@ from specpriv_jax.data.records import Annotations, Label, Source
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.loop import Loop, initialise
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.pipeline.resolving import resolve
 
@@ -74,7 +74,7 @@ def measure(count: int, folder: Path) -> None:
     dataset, config = cache.read(folder), resolve({"preset": "celeba"}, None)
     rows, batch = splits.split(dataset, config.data).train, config.autoencoder.batch_size
     model, steps = Autoencoder(config.autoencoder, 64, 3), len(rows) // batch
-    statistics = spectrum.fit(np.asarray(dataset.images[rows[:2048]]))
+    statistics = fourier.fit(np.asarray(dataset.images[rows[:2048]]))
     problem = autoencoder.Problem(model, statistics, len(rows), steps)
     state = initialise(autoencoder.init, problem, 0)
     for length in (1, steps):  # the first compiles

@@ -14,10 +14,10 @@ from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, initialise
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder, indicator, task_model
 from specpriv_jax.settings.task_model import TaskModelConfig
 from specpriv_jax.settings.training import AutoencoderConfig, GanConfig, IndicatorConfig
@@ -102,7 +102,7 @@ def images(count: int) -> np.ndarray:
 
 def vae(config: AutoencoderConfig, steps: int, loop: Loop) -> Case:
     data, model = images(BATCH * steps), Autoencoder(config, SHAPE[0], SHAPE[2])
-    problem = autoencoder.Problem(model, spectrum.fit(data[:256]), len(data), steps)
+    problem = autoencoder.Problem(model, fourier.fit(data[:256]), len(data), steps)
     return Case(autoencoder, problem, data, lambda: {"images": data}, loop)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specpriv_jax.nets import spectrum
+from specpriv_jax.paper import fourier
 from specpriv_jax.settings.training import AutoencoderConfig
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -75,9 +75,9 @@ class Vae(nn.Module):
         self.layout, self.spectral = layout, config.front_end == "spectrum"
         self.mean = arranged(tensor(statistics["mean"])[None], layout)
         self.offset = torch.logit(self.mean.clip(1e-3, 1 - 1e-3))
-        self.spread = float(spectrum.pixel_spread(statistics))
+        self.spread = float(fourier.pixel_spread(statistics))
         if self.spectral:
-            scale = np.asarray(spectrum.scale(statistics, config.band, config.whitening))
+            scale = np.asarray(fourier.scale(statistics, config.band, config.whitening))
             scale = np.pad(np.insert(scale, config.band, 0, axis=1), ((0, 0), (0, 0), (0, 1)))
             self.axes, self.scale = tensor(statistics["axes"]), tensor(scale)
         self.encoder = Pyramid(encoder["Pyramid_0"], _dense(encoder["Mlp_0"], nn.SiLU))

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from specpriv_jax.data import sprites
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
 from specpriv_jax.settings.task_model import TaskModelConfig
 from specpriv_jax.settings.training import (
@@ -29,7 +29,7 @@ SGD = {"optimizer": "sgd", "decay": "constant", "learning_rate": 0.01}
 
 def autoencoder_problem(own=(), **choices):
     config = AutoencoderConfig(hidden=(8,), widths=(4, 4), latent=4, **SGD, **choices)
-    return autoencoder.Problem(Autoencoder(config, 28, 1, *own), spectrum.fit(IMAGES), 1000, 10)
+    return autoencoder.Problem(Autoencoder(config, 28, 1, *own), fourier.fit(IMAGES), 1000, 10)
 
 
 class LinenLayers(nn.Module):

@@ -23,6 +23,7 @@ _MEASURING = (
     "auditing/methods/*.py",
     "engine/*.py",
     "nets/*.py",
+    "paper/*.py",
     "common/metrics.py",
 )
 

@@ -1,7 +1,9 @@
-"""What a training loop leaves in its folder: metrics and checkpoints."""
+"""What a training loop leaves behind: checkpoints, and metrics for a file or whoever watches."""
 
+import contextlib
 import dataclasses
 import json
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from specpriv_jax.engine import checkpoints
 from specpriv_jax.errors import SpecprivError
 
 METRICS, CHECKPOINTS = "metrics.jsonl", "checkpoints"
+Record = dict[str, str | int | float | None]
+Watcher = Callable[[Record], object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,3 +81,29 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines]
     except ValueError as error:
         raise SpecprivError(f"{path} is damaged ({error}). Delete it to go on.") from error
+
+
+def flat_record(stage: str | None, step: int, means: Mapping[str, np.ndarray]) -> Record:
+    """One line of metrics as plain numbers. A vector `beta` becomes `beta_0`, `beta_1` and on."""
+    record: Record = {"stage": stage, "step": step}
+    for name, value in means.items():
+        if np.ndim(value) == 0:
+            record[name] = float(value)
+        else:
+            record |= {f"{name}_{place}": float(x) for place, x in enumerate(value.ravel())}
+    return record
+
+
+@contextlib.contextmanager
+def tensorboard(folder: Path, done: int) -> Iterator[Watcher]:
+    """Writes an event file in `folder`. It hides the steps after `done` of any earlier file."""
+    from tensorboardX import SummaryWriter
+
+    with SummaryWriter(str(folder.resolve()), purge_step=done + 1, flush_secs=10) as writer:
+
+        def write(record: Record) -> None:
+            for name, value in record.items():
+                if isinstance(value, float):
+                    writer.add_scalar(name, value, record["step"])
+
+        yield write

@@ -14,8 +14,7 @@ from specpriv_jax.common.console import progress, say
 from specpriv_jax.engine import devices, hosts
 from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.journal import Journal
-from specpriv_jax.engine.watchers import Watcher, flat_record, tensorboard
+from specpriv_jax.engine.journal import Journal, Watcher, flat_record, tensorboard
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.training import RuntimeConfig
 

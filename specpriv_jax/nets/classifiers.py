@@ -7,11 +7,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from specpriv_jax.engine.backend.pooling import max_pool
+from specpriv_jax.engine.backend.arithmetic import max_pool
 from specpriv_jax.errors import unknown
-from specpriv_jax.nets.conv import Conv
-from specpriv_jax.nets.layers import Dense, Pyramid
-from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.nets.layers import Conv, Dense, Pyramid, as_float
 from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array

@@ -1,13 +1,14 @@
-"""Stacks of layers that several networks share."""
+"""The layers that networks share. Their weights are the same on every kind of device."""
 
 import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from specpriv_jax.engine.backend import compute
-from specpriv_jax.nets.conv import Conv
+from specpriv_jax.engine.backend.conv import convolve, convolve_transposed
 
 Array = jax.Array
 Dense = functools.partial(
@@ -15,9 +16,45 @@ Dense = functools.partial(
 )
 
 
+def as_float(images: Array) -> Array:
+    """uint8 pixels scaled to [0, 1]; floats are taken to be so already."""
+    return images / jnp.float32(255) if images.dtype == jnp.uint8 else jnp.asarray(images)
+
+
 def rectify(x: Array, negative_slope: float) -> Array:
     """A leaky ReLU, or at a slope of 0 the plain one, which costs less."""
     return nn.leaky_relu(x, negative_slope) if negative_slope else nn.relu(x)
+
+
+class Conv(nn.Module):
+    """A square convolution of NHWC images, padded to divide their sides by `stride`."""
+
+    features: int
+    side: int = 3
+    stride: int = 1
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.side, self.side, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
+        y = convolve(x, kernel, self.stride, (self.side - 1) // 2)
+        if not self.use_bias:
+            return y
+        return y + self.param("bias", nn.initializers.zeros, (self.features,))[None, None, None]
+
+
+class Upsample(nn.Module):
+    """A 4x4 transposed convolution that doubles the sides of NHWC images."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (4, 4, self.features, x.shape[-1])
+        kernel = self.param("kernel", nn.initializers.he_uniform(in_axis=-1, out_axis=-2), shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return convolve_transposed(x, kernel, stride=2, pad=1) + bias[None, None, None]
 
 
 class Mlp(nn.Module):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from specpriv_jax.engine import devices
-from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.nets.layers import as_float
 from specpriv_jax.settings.training import AugmentedConfig
 
 Array = jax.Array

@@ -13,7 +13,7 @@ from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.objectives.indicator import indicator_loss, output_distance, variance_bias
+from specpriv_jax.paper.indicator import indicator_loss, output_distance, variance_bias
 from specpriv_jax.settings.training import IndicatorConfig
 
 Array = jax.Array

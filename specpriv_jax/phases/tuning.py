@@ -2,16 +2,18 @@
 
 from typing import NotRequired, TypedDict
 
+import chex
 import jax
+import jax.numpy as jnp
+import optax
 from flax import struct
 
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean_with
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.nets.autoencoder import Params, trainable
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.nets.student import new_student, student_logits_with_state
-from specpriv_jax.objectives.supervised import distillation_error, many_heads_error
+from specpriv_jax.paper.autoencoder import Autoencoder, Params, Training, trainable
+from specpriv_jax.paper.fourier import Statistics
 from specpriv_jax.phases.augment import augment
 from specpriv_jax.phases.training_mode import TrainingMode
 from specpriv_jax.settings.training import TuningConfig
@@ -74,3 +76,44 @@ def step(
     trained = State(trainable(state.params), state.optimizer)
     trained, value, renewed = optimizers.descend(optimizer, trained, loss, axis_name)
     return State({**trained.params, **renewed}, trained.optimizer), {"loss": value}
+
+
+def new_student(params: Params, key: Array, latent: int, outputs: int) -> Params:
+    """The `encoder` of an autoencoder's `params`, any `encoder_state`, and a random `head`."""
+    kernel = jax.nn.initializers.lecun_normal()(key, (latent, outputs))
+    copied: Params = {name: params[name] for name in ("encoder", "encoder_state") if name in params}
+    return {**copied, "head": {"kernel": kernel, "bias": jnp.zeros(outputs)}}
+
+
+def student_logits(
+    model: Autoencoder, front_end: Statistics, student: Params, images: Array
+) -> Array:
+    """Logits (n, outputs): one for each class, then one for each column of hidden attributes."""
+    return student_logits_with_state(model, front_end, student, images)[0]
+
+
+def student_logits_with_state(
+    model: Autoencoder,
+    front_end: Statistics,
+    student: Params,
+    images: Array,
+    training: Training | None = None,
+) -> tuple[Array, Params]:
+    """`student_logits`, and the entries of `student` that hold the encoder's next state."""
+    params, head = {**student, "front_end": front_end}, student["head"]
+    (mean, _), state = model.encode_with_state(params, images, training)
+    return mean @ head["kernel"] + head["bias"][None], state
+
+
+def many_heads_error(logits: Array, targets: Array) -> Array:
+    """The sum of logistic losses over columns of 0 and 1. A negative target is unknown."""
+    chex.assert_equal_shape([logits, targets])
+    errors, known = optax.sigmoid_binary_cross_entropy(logits, targets == 1), targets >= 0
+    return (errors * known).sum(1)
+
+
+def distillation_error(student: Array, teacher: Array, temperature: float) -> Array:
+    """T^2 KL(softmax(teacher / T) || softmax(student / T)) (Hinton et al. 2015)."""
+    chex.assert_equal_shape([student, teacher])
+    logs = [jax.nn.log_softmax(logits / temperature) for logits in (student, teacher)]
+    return temperature**2 * optax.losses.kl_divergence_with_log_targets(*logs)

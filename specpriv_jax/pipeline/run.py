@@ -14,8 +14,8 @@ from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.data.records import Splits
 from specpriv_jax.errors import SpecprivError, spelled, unknown
+from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.pure import Module
-from specpriv_jax.nets.spectrum import as_float
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline.comparing import custom_differences
 from specpriv_jax.pipeline.layout import RunFolder, Tasks

@@ -11,8 +11,8 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage
-from specpriv_jax.objectives import vae
-from specpriv_jax.objectives.indicator import calibrate
+from specpriv_jax.paper import vae
+from specpriv_jax.paper.indicator import calibrate
 from specpriv_jax.phases import indicator
 
 if TYPE_CHECKING:

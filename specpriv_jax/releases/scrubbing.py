@@ -22,7 +22,7 @@ from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.flow import Flow
 from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.nets.whitening import whitening
-from specpriv_jax.objectives.supervised import many_heads_error
+from specpriv_jax.phases.tuning import many_heads_error
 from specpriv_jax.releases import imitation
 from specpriv_jax.releases.imitation import Head
 from specpriv_jax.settings.training import OptimizerConfig

@@ -14,8 +14,8 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.nets.student import student_logits
 from specpriv_jax.phases import tuning
+from specpriv_jax.phases.tuning import student_logits
 from specpriv_jax.releases.indexed import IndexedPolicy, fit_index, load_index
 from specpriv_jax.settings.checks import encoder_kind
 from specpriv_jax.settings.release import ReleaseSettings

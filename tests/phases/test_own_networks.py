@@ -9,9 +9,9 @@ from support import assert_trees_close
 from specpriv_jax import SpecprivError
 from specpriv_jax.engine import checkpoints
 from specpriv_jax.models.onnx_io.conversion import to_onnx
-from specpriv_jax.nets.autoencoder import Autoencoder
-from specpriv_jax.nets.student import student_logits
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder
+from specpriv_jax.phases.tuning import student_logits
 from specpriv_jax.settings.training import AutoencoderConfig
 
 

@@ -17,7 +17,7 @@ from flax import struct
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, State
-from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.nets.layers import as_float
 from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array

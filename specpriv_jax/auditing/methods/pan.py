@@ -17,8 +17,7 @@ from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, State
 from specpriv_jax.nets.classifiers import Cnn
-from specpriv_jax.nets.conv import Conv, Upsample
-from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.nets.layers import Conv, Upsample, as_float
 from specpriv_jax.settings.training import OptimizerConfig
 
 Array = jax.Array

@@ -18,7 +18,7 @@ from specpriv_jax.client.wire import HEADER_BYTES
 from specpriv_jax.deploy.graphs import policy_bytes
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.models.providers.base import Provider
-from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.fitted import Release, transmit

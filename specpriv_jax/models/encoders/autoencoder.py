@@ -16,8 +16,9 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.conversion import to_onnx
-from specpriv_jax.nets import custom, probing, spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder
+from specpriv_jax.nets import custom, probing
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.phases import autoencoder
 from specpriv_jax.settings.checks import check_layers
 from specpriv_jax.settings.schema import Config, EncoderConfig
@@ -153,7 +154,7 @@ class Trained:
         codes = probing.codes(model.latent, len(pictures))
         with jax.default_matmul_precision("highest"):
             if not model.built_in:
-                statistics = spectrum.fit(pictures)
+                statistics = fourier.fit(pictures)
                 shapes = jax.eval_shape(lambda key: model.init(key, statistics), jax.random.key(0))
                 params = probing.weights(shapes) | {"front_end": statistics}
             if supplied.encoder is not None:
@@ -176,7 +177,7 @@ class Trained:
             chosen = np.asarray(images[subsample(rows, count // (1 + config.flip))])
             return np.concatenate([chosen, chosen[:, :, ::-1]]) if config.flip else chosen
 
-        statistics = spectrum.fit(sample(_STATISTICS_IMAGES))
+        statistics = fourier.fit(sample(_STATISTICS_IMAGES))
         steps, loss = config.steps(len(rows)), task.supplied.loss
         problem = autoencoder.Problem(self._model, statistics, len(rows), steps, loss)
         feed = Feed({"images": images}, rows, config.batch_size, task.seed("autoencoder"))

@@ -21,7 +21,8 @@ from specpriv_jax.models.onnx_io import joining
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.pretrained.backbones import Backbone, open_backbone
 from specpriv_jax.models.pretrained.features import features_of
-from specpriv_jax.nets import spectrum
+from specpriv_jax.nets.layers import as_float
+from specpriv_jax.paper import fourier
 from specpriv_jax.settings.schema import Config
 
 if TYPE_CHECKING:
@@ -50,9 +51,9 @@ class LowBand:
 
     def features(self, params: Any, rgb: Array) -> Array:
         """(n, size, size, 3) to (n, width)."""
-        planes = spectrum.as_float(rgb).transpose(0, 3, 1, 2)
+        planes = as_float(rgb).transpose(0, 3, 1, 2)
         spectra = jnp.fft.rfft2((planes + planes[..., ::-1]) / 2, norm="ortho")
-        return spectrum.as_vector(spectrum.low_band(spectra, self.band))
+        return fourier.as_vector(fourier.low_band(spectra, self.band))
 
     def graph(self, params: Any, bits: int) -> NoReturn:
         """It is exported together with the code."""

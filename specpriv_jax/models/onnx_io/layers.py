@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from specpriv_jax.engine.backend.conv import convolve
 from specpriv_jax.engine.backend.cpu_conv import LAYOUT
-from specpriv_jax.nets.conv import convolve
 
 Array = jax.Array
 Ints = Sequence[int] | np.ndarray  # an attribute, or the constant input that took its place

@@ -11,7 +11,7 @@ from PIL import Image
 
 from specpriv_jax.client.preprocess import cut
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.nets.spectrum import as_float
+from specpriv_jax.nets.layers import as_float
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.task_model import TaskModelConfig
 

@@ -5,10 +5,9 @@ import jax.numpy as jnp
 
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import Metrics
-from specpriv_jax.nets import principal
-from specpriv_jax.nets.autoencoder import Params, trainable
+from specpriv_jax.paper.autoencoder import Params, trainable
 from specpriv_jax.phases.augment import augment
-from specpriv_jax.phases.autoencoder import critic, refinement
+from specpriv_jax.phases.autoencoder import critic, principal, refinement
 from specpriv_jax.phases.autoencoder.objective import Examples, Outcome, objective
 from specpriv_jax.phases.autoencoder.problem import Batch, Problem, State
 from specpriv_jax.phases.autoencoder.refinement import gan_update

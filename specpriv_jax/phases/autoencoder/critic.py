@@ -9,7 +9,7 @@ import optax
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.optimizers import State
 from specpriv_jax.nets.layers import Mlp
-from specpriv_jax.objectives import gan, vae
+from specpriv_jax.paper import gan, vae
 
 Array = jax.Array
 _NETWORK = Mlp((256, 256), 1)

@@ -10,9 +10,8 @@ from jax import lax
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.backend.slicing import chained_mean
 from specpriv_jax.engine.optimizers import Metrics
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Params, orthogonal
-from specpriv_jax.objectives import gan, vae
+from specpriv_jax.paper import fourier, gan, vae
+from specpriv_jax.paper.autoencoder import Params, orthogonal
 from specpriv_jax.phases.autoencoder import critic, refinement
 from specpriv_jax.phases.autoencoder.problem import Problem, State
 from specpriv_jax.phases.training_mode import TrainingMode
@@ -124,6 +123,6 @@ def _image_error(problem: Problem, output: Array, images: Array) -> Array:
         return vae.bernoulli_error(output, images)
     if config.reconstruction == "pixel":
         return vae.pixel_error(output, images, config.noise_scale)
-    gains = spectrum.gains(problem.statistics, config.band, config.spectral_exponent)
-    spectra = spectrum.transform(problem.statistics, output - images)
+    gains = fourier.gains(problem.statistics, config.band, config.spectral_exponent)
+    spectra = fourier.transform(problem.statistics, output - images)
     return vae.spectral_error(spectra, gains, config.noise_scale)

@@ -8,8 +8,8 @@ import optax
 from flax import struct
 
 from specpriv_jax.engine import optimizers
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder, Params
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder, Params
 
 Array = jax.Array
 
@@ -19,14 +19,14 @@ class Batch(TypedDict):
 
 
 class Problem(struct.PyTreeNode):
-    """`statistics` is `spectrum.fit` of training images, of which there are `dataset_size`.
+    """`statistics` is `fourier.fit` of training images, of which there are `dataset_size`.
 
     A researcher's own `loss(images, decoded, mean, log_variance)` returns one value per example
     and replaces the whole VAE objective.
     """
 
     model: Autoencoder = struct.field(pytree_node=False)
-    statistics: spectrum.Statistics
+    statistics: fourier.Statistics
     dataset_size: int = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
     loss: Callable[..., Array] | None = struct.field(pytree_node=False, default=None)

@@ -8,9 +8,9 @@ import optax
 from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.backend.slicing import sliced_map, sliced_mean
 from specpriv_jax.engine.optimizers import Metrics
-from specpriv_jax.nets.autoencoder import Params
 from specpriv_jax.nets.classifiers import Cnn
-from specpriv_jax.objectives import gan
+from specpriv_jax.paper import gan
+from specpriv_jax.paper.autoencoder import Params
 from specpriv_jax.phases.autoencoder.problem import Problem, State
 
 Array = jax.Array

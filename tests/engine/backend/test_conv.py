@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import assert_trees_close
 
-from specpriv_jax.engine.backend import conv, cpu_conv, pooling, winograd
+from specpriv_jax.engine.backend import arithmetic, conv, cpu_conv, winograd
 
 
 def value_and_gradients(function, x, w, stride, pad):
@@ -93,5 +93,5 @@ def test_pooling_equals_native_even_where_values_tie(shape):
     def native(x):
         return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
-    paths = (lambda x, *_, pool=pool: pool(x) for pool in (pooling.max_pool, native))
+    paths = (lambda x, *_, pool=pool: pool(x) for pool in (arithmetic.max_pool, native))
     assert_trees_close(*(value_and_gradients(f, x, 0.0, 2, 1) for f in paths), atol=1e-6)

@@ -8,8 +8,8 @@ from problems import IMAGES, KEY
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.models.onnx_io import conversion, primitives
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.releases import indicator
 from specpriv_jax.releases.quantisers import fit_quantiser
 from specpriv_jax.settings.training import AutoencoderConfig
@@ -39,7 +39,7 @@ def test_the_built_in_networks_export(choices):
         Autoencoder(config, 28, 3),
         RANDOM.integers(256, size=(5, 28, 28, 3), dtype="u1"),
     )
-    params = jax.jit(model.init)(KEY, spectrum.fit(images))
+    params = jax.jit(model.init)(KEY, fourier.fit(images))
     assert_exports(lambda x: model.encode(params, x)[0], images)
     assert_exports(lambda z: model.decode(params, z), X[:5])
 

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specpriv_jax.nets import principal, spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder
 from specpriv_jax.nets.classifiers import ResNet18
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder
+from specpriv_jax.phases.autoencoder import principal
 from specpriv_jax.settings.training import AutoencoderConfig
 
 
@@ -22,11 +23,11 @@ def waves(seed, size=29, count=64):
 @given(st.integers(0, 100), st.floats(0, 1))
 def test_the_band_is_invertible_and_has_unit_power(seed, whitening):
     images = waves(seed)
-    statistics = spectrum.fit(images)
-    coefficients = spectrum.analyse(statistics, images, 4, whitening)
-    restored = spectrum.from_vector(spectrum.as_vector(coefficients), 4)
+    statistics = fourier.fit(images)
+    coefficients = fourier.analyse(statistics, images, 4, whitening)
+    restored = fourier.from_vector(fourier.as_vector(coefficients), 4)
     np.testing.assert_allclose(
-        spectrum.synthesise(statistics, restored, 4, whitening), images, atol=1e-4
+        fourier.synthesise(statistics, restored, 4, whitening), images, atol=1e-4
     )
     assert np.mean(np.abs(coefficients) ** 2) == pytest.approx(1, rel=1e-3)
 
@@ -34,11 +35,11 @@ def test_the_band_is_invertible_and_has_unit_power(seed, whitening):
 def test_the_high_band_is_dropped_and_colour_is_decorrelated():
     images = waves(0)
     images[..., 1] += images[..., 0]
-    statistics = spectrum.fit(images)
+    statistics = fourier.fit(images)
     ripple = np.float32(np.cos(2 * np.pi * 9 * np.arange(29) / 29))[None, :, None, None]
-    before, after = (spectrum.analyse(statistics, x, 4, 0.0) for x in (images, images + ripple))
+    before, after = (fourier.analyse(statistics, x, 4, 0.0) for x in (images, images + ripple))
     np.testing.assert_allclose(before, after, atol=1e-3)
-    colours = np.asarray(spectrum.as_image(before)).reshape(-1, 3)
+    colours = np.asarray(fourier.as_image(before)).reshape(-1, 3)
     np.testing.assert_allclose(np.corrcoef(colours.T), np.eye(3), atol=1e-3)
 
 
@@ -56,7 +57,7 @@ def test_any_size_stays_finite_even_on_blank_data(size, channels, choices):
 
     @jax.jit
     def reconstruct(images):
-        params = model.init(jax.random.key(0), spectrum.fit(images))
+        params = model.init(jax.random.key(0), fourier.fit(images))
         return model.decode(params, model.encode(params, images + 9)[0])
 
     output = reconstruct(images)
@@ -71,7 +72,7 @@ def test_without_dense_layers_a_negative_slope_of_1_leaves_both_networks_linear(
         AutoencoderConfig(negative_slope=slope, reconstruction="pixel", **layers), 29, 3
     )
     images = waves(0)
-    params = jax.jit(model.init)(jax.random.key(0), spectrum.fit(images))
+    params = jax.jit(model.init)(jax.random.key(0), fourier.fit(images))
 
     def is_linear(function, a, b):
         first, middle, last = jax.jit(function)(np.stack([a, (a + b) / 2, b]))
@@ -100,7 +101,7 @@ def test_the_principal_start_already_reconstructs(front_end):
 
     @jax.jit
     def reconstruct(images):
-        params = principal.start(model, model.init(key, spectrum.fit(images)), images, key)
+        params = principal.start(model, model.init(key, fourier.fit(images)), images, key)
         means = model.encode(params, images)[0]
         return means, model.render(params, means)
 

@@ -4,8 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from specpriv_jax.nets.conv import Upsample
-from specpriv_jax.nets.layers import Dense, Mlp, Pyramid, rectify
+from specpriv_jax.nets.layers import Dense, Mlp, Pyramid, Upsample, rectify
 from specpriv_jax.settings.training import AutoencoderConfig
 
 Array = jax.Array

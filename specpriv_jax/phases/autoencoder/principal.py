@@ -8,9 +8,10 @@ axes are what let a few dimensions serve a task.
 import jax
 import jax.numpy as jnp
 
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.autoencoder import Autoencoder, Params
-from specpriv_jax.nets.coders import SHORTCUT_GAIN, SYNTHESIS_GAIN
+from specpriv_jax.nets.layers import as_float
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.autoencoder import Autoencoder, Params
+from specpriv_jax.paper.networks import SHORTCUT_GAIN, SYNTHESIS_GAIN
 
 Array = jax.Array
 _OVERSAMPLING, _ITERATIONS = 32, 4
@@ -40,12 +41,12 @@ def start(model: Autoencoder, params: Params, images: Array, key: Array) -> Para
     config, statistics = model.config, params["front_end"]
 
     def analyse(x: Array) -> Array:
-        return spectrum.as_vector(spectrum.analyse(statistics, x, config.band, model.loss_exponent))
+        return fourier.as_vector(fourier.analyse(statistics, x, config.band, model.loss_exponent))
 
-    vectors = jax.lax.map(lambda x: analyse(spectrum.as_float(x[None]))[0], images, batch_size=64)
+    vectors = jax.lax.map(lambda x: analyse(as_float(x[None]))[0], images, batch_size=64)
     variances, axes = components(vectors, config.latent, key)
     # Most coefficients stand for two bins of the full spectrum, and so count twice in the loss.
-    unit = spectrum.loss_unit(statistics, config.band, model.loss_exponent)
+    unit = fourier.loss_unit(statistics, config.band, model.loss_exponent)
     noise = config.kl_start * (config.noise_scale * unit) ** 2 / 2
     posterior = jnp.clip(noise / jnp.maximum(variances, 1e-6), 1e-4, 0.9)
     spread = jnp.sqrt(jnp.maximum(variances, noise) * (1 - posterior))
@@ -53,10 +54,10 @@ def start(model: Autoencoder, params: Params, images: Array, key: Array) -> Para
     if config.front_end == "pixels":
         pull_back = jax.vjp(analyse, statistics["mean"][None])[1]
         in_pixels = jax.vmap(lambda column: pull_back(column[None])[0].ravel(), 1, 1)(weights)
-        weights = in_pixels * spectrum.pixel_spread(statistics)
+        weights = in_pixels * fourier.pixel_spread(statistics)
     else:
-        for_loss = spectrum.scale(statistics, config.band, model.loss_exponent)
-        for_encoder = spectrum.scale(statistics, config.band, config.whitening)
+        for_loss = fourier.scale(statistics, config.band, model.loss_exponent)
+        for_encoder = fourier.scale(statistics, config.band, config.whitening)
         weights *= jnp.tile((for_loss / for_encoder).ravel(), 2)[:, None]
     encoder, decoder = jax.tree.map(jnp.asarray, (params["encoder"], params["decoder"]))
     encoder["shortcut"]["kernel"] = weights / SHORTCUT_GAIN

@@ -5,8 +5,8 @@ import optax
 import pytest
 from support import assert_trees_close
 
-from specpriv_jax.nets import spectrum
-from specpriv_jax.objectives import gan, indicator, supervised, vae
+from specpriv_jax.paper import fourier, gan, indicator, vae
+from specpriv_jax.phases import tuning
 
 RNG = np.random.default_rng(0)
 
@@ -46,7 +46,7 @@ def test_bernoulli_error_matches_optax():
 @pytest.mark.parametrize("size", [8, 9])
 def test_unweighted_spectral_error_is_pixel_error(size):
     first, second = RNG.random((2, 4, size, size, 3), "f4")
-    spectra = spectrum.transform(spectrum.fit(first), first - second)
+    spectra = fourier.transform(fourier.fit(first), first - second)
     error = vae.spectral_error(spectra, jnp.ones(spectra.shape[1:]), 0.1)
     np.testing.assert_allclose(error, ((first - second) ** 2).sum((1, 2, 3)) / 0.02, rtol=1e-4)
 
@@ -83,5 +83,5 @@ def test_calibration_follows_the_output_scale():
 
 
 def test_unknown_targets_cost_nothing():
-    error = supervised.many_heads_error(jnp.array([[0.0, 9.0]]), jnp.array([[1, -1]]))
+    error = tuning.many_heads_error(jnp.array([[0.0, 9.0]]), jnp.array([[1, -1]]))
     np.testing.assert_allclose(error, np.log(2), rtol=1e-6)

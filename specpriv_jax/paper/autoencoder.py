@@ -9,9 +9,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from specpriv_jax.nets import spectrum
-from specpriv_jax.nets.coders import Decoder, Encoder
+from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.pure import Module, Pure, Variables, pure
+from specpriv_jax.paper import fourier
+from specpriv_jax.paper.networks import Decoder, Encoder
 from specpriv_jax.settings.training import AutoencoderConfig
 
 Array = jax.Array
@@ -68,7 +69,7 @@ class Autoencoder:
         """The whitening under which the reconstruction loss weighs all frequencies alike."""
         return self.config.spectral_exponent if self.config.reconstruction == "spectral" else 0.0
 
-    def init(self, key: Array, statistics: spectrum.Statistics) -> Params:
+    def init(self, key: Array, statistics: fourier.Statistics) -> Params:
         """The first `params`, around the front end's `statistics`."""
         inputs: dict[Part, tuple[Array, ...]] = {
             "encoder": self._encoder_inputs(statistics, statistics["mean"][None]),
@@ -91,7 +92,7 @@ class Autoencoder:
     ) -> tuple[tuple[Array, Array], Params]:
         """`encode`, and the entries of `params` that hold the encoder's next state."""
         chex.assert_shape(images, (None, self.size, self.size, self.channels))
-        inputs = self._encoder_inputs(params["front_end"], spectrum.as_float(images))
+        inputs = self._encoder_inputs(params["front_end"], as_float(images))
         (mean, log_variance), state = self._apply("encoder", params, training, *inputs)
         chex.assert_shape([mean, log_variance], (len(images), self.latent))
         if "rotation" in params:
@@ -147,22 +148,22 @@ class Autoencoder:
             output, state = training(network, weights, state, *inputs)
         return output, _entry(part, state)
 
-    def _encoder_inputs(self, statistics: spectrum.Statistics, images: Array) -> tuple[Array, ...]:
+    def _encoder_inputs(self, statistics: fourier.Statistics, images: Array) -> tuple[Array, ...]:
         config = self.config
         if config.front_end == "pixels":
-            image = (images - statistics["mean"][None]) / spectrum.pixel_spread(statistics)
+            image = (images - statistics["mean"][None]) / fourier.pixel_spread(statistics)
             vector = image.reshape(len(image), -1)
         else:
-            coefficients = spectrum.analyse(statistics, images, config.band, config.whitening)
-            image, vector = spectrum.as_image(coefficients), spectrum.as_vector(coefficients)
+            coefficients = fourier.analyse(statistics, images, config.band, config.whitening)
+            image, vector = fourier.as_image(coefficients), fourier.as_vector(coefficients)
         return (image, vector) if self.encoder is None else (image,)
 
-    def _around_the_mean(self, statistics: spectrum.Statistics, output: Array) -> Array:
+    def _around_the_mean(self, statistics: fourier.Statistics, output: Array) -> Array:
         """The built-in decoders give a departure from the mean image."""
         config, mean = self.config, statistics["mean"][None]
         if config.decoder == "spectrum":
-            coefficients = spectrum.from_vector(output, config.band)
-            return spectrum.synthesise(statistics, coefficients, config.band, self.loss_exponent)
+            coefficients = fourier.from_vector(output, config.band)
+            return fourier.synthesise(statistics, coefficients, config.band, self.loss_exponent)
         if config.reconstruction == "bernoulli":
             return jax.scipy.special.logit(jnp.clip(mean, 1e-3, 1 - 1e-3)) + output
         return mean + 0.1 * output

@@ -10,13 +10,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from specpriv_jax.nets.layers import as_float
+
 Array = jax.Array
 Statistics = dict[str, Array]
-
-
-def as_float(images: Array) -> Array:
-    """uint8 pixels scaled to [0, 1]; floats are taken to be so already."""
-    return images / jnp.float32(255) if images.dtype == jnp.uint8 else jnp.asarray(images)
 
 
 @jax.jit
