@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from specpriv_jax.auditing.report.comparison import compare
     from specpriv_jax.common.registry import register_release
     from specpriv_jax.deploy.exporting import export
+    from specpriv_jax.pipeline.configuring import configure
     from specpriv_jax.pipeline.entry import train
     from specpriv_jax.pipeline.run import Run, load
     from specpriv_jax.pipeline.task import Task
@@ -27,6 +28,7 @@ __all__ = [
     "Task",
     "audit",
     "compare",
+    "configure",
     "evaluate",
     "export",
     "load",
@@ -41,6 +43,7 @@ _HOMES = {
     "Task": "pipeline.task",
     "audit": "auditing.entry",
     "compare": "auditing.report.comparison",
+    "configure": "pipeline.configuring",
     "evaluate": "auditing.entry",
     "export": "deploy.exporting",
     "load": "pipeline.run",
@@ -50,6 +53,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("paper", "phases"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from specpriv_jax.data import sprites
 from specpriv_jax.nets.classifiers import Classifier
@@ -65,7 +66,9 @@ def nnx_layers(inputs, outputs):
 
 
 def shaped(x):
-    """As an encoder's output if it is narrow, and otherwise as a decoder's."""
+    """As an encoder's output if it is narrow, and otherwise as a discriminator's or a decoder's."""
+    if x.shape[1] == 1:
+        return x
     return (x[:, :4], x[:, 4:]) if x.shape[1] == 8 else x.reshape(-1, 28, 28, 1)
 
 
@@ -76,6 +79,12 @@ def own_problem(kind):
     else:
         own = (nnx_layers(784, 8), nnx_layers(4, 784))
     return autoencoder_problem(own, front_end="pixels")
+
+
+def judged_problem(kind):
+    """With a discriminator that has batch statistics and dropout."""
+    own = LinenLayers(1, np.ones((1, 1), "f4")) if kind == "linen" else nnx_layers(784, 1)
+    return autoencoder_problem(gan=GanConfig(weight=1, **SGD)).replace(discriminator=own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +118,11 @@ def case(name):
     if name in ("indicator", "batch_norm", "batch_sum"):
         problem, columns = planted(**SGD, distance="squared" if name == "indicator" else name)
         return indicator, problem, jax.tree.map(lambda column: column[:16], columns)
+    if name == "line search":
+        phase, problem, batch = case("indicator")
+        return phase, problem.replace(optimizer=optax.lbfgs()), batch
+    if name == "discriminator":
+        return autoencoder, judged_problem("linen"), {"images": IMAGES}
     if name in ("linen", "nnx"):
         return autoencoder, own_problem(name), {"images": IMAGES}
     if name.startswith("tuning"):

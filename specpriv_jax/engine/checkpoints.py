@@ -11,14 +11,18 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 from flax import serialization, traverse_util
 
 from specpriv_jax.common.files import digest
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError
+
+if TYPE_CHECKING:
+    from orbax.checkpoint.options import MultiprocessingOptions
 
 _CHECKSUM = "checksum"
 _PLAIN_NAME = re.compile(r"(?!.*\.__lock$)[\w .-]+")  # TensorStore reserves that ending
@@ -36,7 +40,7 @@ def latest_step(folder: Path) -> int | None:
         return max((checkpoint.step for checkpoint in found), default=None)
 
 
-def save(folder: Path, step: int, state: Any) -> None:
+def save(folder: Path, step: int, state: PyTree) -> None:
     """Saves the state, and keeps the step before it. A failure leaves earlier steps untouched."""
     import orbax.checkpoint as ocp
 
@@ -75,12 +79,12 @@ def cannot_write(path: Path, error: Exception) -> SpecprivError:
     )
 
 
-def load(folder: Path) -> dict[str, Any]:
+def load(folder: Path) -> Params:
     """The latest checkpoint as nested dictionaries of NumPy arrays."""
     return traverse_util.unflatten_dict(_read(folder), sep="|")
 
 
-def restore(folder: Path, like: Any) -> Any:
+def restore(folder: Path, like: PyTree) -> PyTree:
     """The latest checkpoint in the structure of `like`, whose shapes it must have."""
     saved = _read(folder)
     state = traverse_util.flatten_dict(serialization.to_state_dict(like), True, sep="|")
@@ -97,7 +101,7 @@ def restore(folder: Path, like: Any) -> Any:
     return serialization.from_state_dict(like, traverse_util.unflatten_dict(state, sep="|"))
 
 
-def _alone() -> Any:
+def _alone() -> "MultiprocessingOptions":
     """Keeps orbax from waiting for other processes: the arrays are this host's own."""
     import orbax.checkpoint as ocp
 
@@ -105,7 +109,7 @@ def _alone() -> Any:
     return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
 
 
-def _flatten(state: Any) -> dict[str, Any]:
+def _flatten(state: PyTree) -> Params:
     leaves = traverse_util.flatten_dict(serialization.to_state_dict(state), sep="|")
     return {name: leaf for name, leaf in leaves.items() if leaf is not None}
 

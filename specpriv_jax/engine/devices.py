@@ -5,19 +5,18 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from specpriv_jax.common.files import cache_dir
 from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.backend.slicing import dividing
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 
-Array = jax.Array
 AXIS = "devices"
 _MOST_JOBS = 4  # each holds its own working copy of the data
 _thread = threading.local()
@@ -52,7 +51,7 @@ def local() -> list[jax.Device]:
     return getattr(_thread, "devices", None) or jax.local_devices()
 
 
-def side_by_side(jobs: Sequence[Callable[[], Any]]) -> None:
+def side_by_side(jobs: Sequence[Callable[[], object]]) -> None:
     """Runs independent jobs, each on one device, and raises the first one's error.
 
     Small networks gain little from sharing a batch, and one job can compile while another runs.
@@ -82,7 +81,7 @@ def for_batch(batch_size: int, shared: bool = False) -> tuple[jax.Device, ...]:
     return tuple(device for group in groups for device in group[:each])
 
 
-def replicate(tree: Any, used: tuple[jax.Device, ...]) -> Any:
+def replicate(tree: PyTree, used: tuple[jax.Device, ...]) -> PyTree:
     """A copy on each of this process's devices, as `pmap` takes it."""
     own = [device for device in used if device.process_index == jax.process_index()]
     sharding = NamedSharding(Mesh(np.array(own), (AXIS,)), PartitionSpec(AXIS))
@@ -92,7 +91,7 @@ def replicate(tree: Any, used: tuple[jax.Device, ...]) -> Any:
     return jax.device_put(copies, sharding)
 
 
-def first_copy(tree: Any) -> Any:
+def first_copy(tree: PyTree) -> PyTree:
     """The inverse of `replicate`. It waits for the devices."""
     return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0))[0], tree)
 
@@ -102,7 +101,7 @@ def count(axis_name: str | None) -> int:
     return 1 if axis_name is None else lax.axis_size(axis_name)
 
 
-def mean(tree: Any, axis_name: str | None) -> Any:
+def mean(tree: PyTree, axis_name: str | None) -> PyTree:
     """The mean over the devices."""
     return tree if axis_name is None else lax.pmean(tree, axis_name)
 

@@ -3,21 +3,21 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.dtypes import canonicalize_dtype
 
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.settings.training import RuntimeConfig
 
-Array = jax.Array
 # step(problem, state, batch, key, axis_name) -> (state, metrics)
-Step = Callable[..., tuple[Any, dict[str, Array]]]
+Step = Callable[..., tuple[PyTree, dict[str, Array]]]
 _RESIDENT_SHARE = 0.25  # of a device's memory
 _MODEST_BATCH = 512  # up to this size, memory is not worked out in advance
 
@@ -31,7 +31,7 @@ class Dispatcher:
     def __init__(
         self,
         step: Step,
-        problem: Any,
+        problem: PyTree,
         feed: Feed,
         used: tuple[jax.Device, ...],
         runtime: RuntimeConfig,
@@ -43,7 +43,7 @@ class Dispatcher:
         self._fixed = devices.replicate((problem, data, np.uint32(feed.seed)), used)
         self.lead = 1 if self._rows is None else -(-len(feed.rows) // feed.batch_size)
 
-    def __call__(self, state: Any, done: int, count: int) -> tuple[Any, dict[str, Array]]:
+    def __call__(self, state: PyTree, done: int, count: int) -> tuple[PyTree, dict[str, Array]]:
         """Queues `count` steps. It donates `state`, and returns the next and each metric's sum."""
         stride = self._runtime.steps_per_dispatch
         rows = np.stack([self._feed.rows_at(done + min(i, count - 1)) for i in range(stride)])
@@ -53,13 +53,13 @@ class Dispatcher:
         with compute.precision(self._runtime.precision):
             return self._program(count)(self._fixed, state, batches, span)
 
-    def require_memory(self, state: Any) -> None:
+    def require_memory(self, state: PyTree) -> None:
         """Raises MemoryError if a dispatch cannot fit the host, whose system would just kill it."""
         if not compute.on_cpu() or self._feed.batch_size <= _MODEST_BATCH or os.name != "posix":
             return
         own, share = len(self._own), self._feed.batch_size // len(self._used)
         leading = (own, self._runtime.steps_per_dispatch, share)
-        batches: Any = jax.ShapeDtypeStruct(leading, np.int32)
+        batches: PyTree = jax.ShapeDtypeStruct(leading, np.int32)
         if self._rows is None:
             batches = {
                 name: jax.ShapeDtypeStruct(
@@ -71,11 +71,12 @@ class Dispatcher:
             span = np.zeros((own, 2), np.int32)
             lowered = self._program(1).lower(self._fixed, state, batches, span)
             memory = lowered.compile().memory_analysis()
+        assert memory is not None  # a CPU gives one
         needed = own * (memory.argument_size_in_bytes + memory.temp_size_in_bytes)
         if needed > host_memory():
             raise MemoryError(f"it needs {needed / 1e9:.1f} GB, of {host_memory() / 1e9:.1f}")
 
-    def _program(self, count: int) -> Any:
+    def _program(self, count: int) -> jax.stages.Wrapped:
         # A GPU reads a variable count back at every step. On a CPU it saves a second compilation.
         return _compile(self._step, self._used, None if compute.on_cpu() else count)
 
@@ -95,19 +96,19 @@ def host_memory() -> int:
 
 
 @functools.lru_cache(maxsize=32)
-def _compile(step: Step, used: tuple[jax.Device, ...], count: int | None) -> Callable:
-    def advance(fixed: Any, state: Any, batches: Any, span: Array) -> Any:
+def _compile(step: Step, used: tuple[jax.Device, ...], count: int | None) -> jax.stages.Wrapped:
+    def advance(fixed: PyTree, state: PyTree, batches: PyTree, span: Array) -> PyTree:
         problem, data, seed = fixed
 
         @jax.jit  # so that finding the metrics' shapes and running share one trace
-        def take_step(state: Any, index: Array) -> Any:
+        def take_step(state: PyTree, index: Array) -> PyTree:
             key = jax.random.fold_in(jax.random.key(seed), span[0] + index)
             batch = jax.tree.map(lambda column: column[index], batches)
             if data is not None:
                 batch = {name: column[batch] for name, column in data.items()}
             return step(problem, state, batch, key, devices.AXIS)
 
-        def body(index: Array, carry: Any) -> Any:
+        def body(index: Array, carry: PyTree) -> PyTree:
             state, metrics = take_step(carry[0], jnp.int32(index))
             return state, jax.tree.map(jnp.add, carry[1], metrics)
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from specpriv_jax.client.transport import is_loopback
 from specpriv_jax.common import console
 from specpriv_jax.errors import SpecprivError
 
+Value = TypeVar("Value")
 _MESSAGE_BYTES = 16384
 _GPU_CHOICES = ("JAX_LOCAL_DEVICE_IDS", "CUDA_VISIBLE_DEVICES")
 
@@ -52,12 +53,12 @@ def leading() -> bool:
     return jax.process_index() == 0
 
 
-def from_leader(tree: Any) -> Any:
+def from_leader(tree: Value) -> Value:
     """The leader's arrays, in every process."""
     return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
 
 
-def decide(work: Callable[[], Any]) -> Any:
+def decide(work: Callable[[], Value]) -> Value:
     """Only the leader does `work`. Every process waits for it, and gets its JSON value or error."""
     if jax.process_count() == 1:
         return work()

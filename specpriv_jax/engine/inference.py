@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +13,18 @@ from specpriv_jax.common.console import progress
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.backend.slicing import inference_slices
 from specpriv_jax.engine.devices import AXIS
+from specpriv_jax.engine.trees import PyTree
 
 _QUIET_SECONDS = 3
 
 
 def map_rows(
-    function: Callable[[Any, Any], Any],
-    fixed: Any,
-    inputs: Any,
+    function: Callable[[PyTree, PyTree], PyTree],
+    fixed: PyTree,
+    inputs: PyTree,
     rows: np.ndarray | None = None,
     description: str | None = None,
-) -> Any:
+) -> PyTree:
     """`function(fixed, inputs[rows])` as NumPy arrays. `inputs` is an array or a tree of them.
 
     `function` treats each row on its own. Pass a module-level one, so that it is compiled once for
@@ -37,7 +37,7 @@ def map_rows(
     size = mesh.size * slices * length
     fixed = jax.device_put(fixed, NamedSharding(mesh, PartitionSpec()))
 
-    def submit(start: int) -> tuple[Any, int]:
+    def submit(start: int) -> tuple[PyTree, int]:
         """Queues a batch. Each device computes only the first `filled` of its slices."""
         own = rows[start : start + size]
         filled = -(-len(own) // (mesh.size * length))
@@ -73,13 +73,13 @@ def _widened(batch: np.ndarray, slices: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[..., Any]:
-    def on_one_device(fixed: Any, batch: Any, filled: jax.Array) -> Any:
+def _compile(function: Callable[[PyTree, PyTree], PyTree], mesh: Mesh) -> jax.stages.Wrapped:
+    def on_one_device(fixed: PyTree, batch: PyTree, filled: jax.Array) -> PyTree:
         @jax.jit  # so that finding the outputs' shapes and running share one trace
-        def of_slice(index: jax.Array) -> Any:
+        def of_slice(index: jax.Array) -> PyTree:
             return function(fixed, jax.tree.map(lambda x: x[0, index], batch))
 
-        def fill(index: jax.Array, outputs: Any) -> Any:
+        def fill(index: jax.Array, outputs: PyTree) -> PyTree:
             return jax.tree.map(lambda x, part: x.at[0, index].set(part), outputs, of_slice(index))
 
         leading = jax.tree.leaves(batch)[0].shape[:2]

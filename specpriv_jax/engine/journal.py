@@ -13,6 +13,7 @@ import numpy as np
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import write_bytes
 from specpriv_jax.engine import checkpoints
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 
 METRICS, CHECKPOINTS = "metrics.jsonl", "checkpoints"
@@ -31,7 +32,7 @@ class Journal:
         """The step of the last checkpoint, or 0."""
         return (self.folder and checkpoints.latest_step(self.folder / CHECKPOINTS)) or 0
 
-    def resume(self, state: Any) -> tuple[int, Any]:
+    def resume(self, state: PyTree) -> tuple[int, PyTree]:
         """The last checkpoint's step and state, or 0 and `state`. It drops any later metrics."""
         if self.folder is None:
             return 0, state
@@ -56,13 +57,14 @@ class Journal:
         except OSError as error:
             raise checkpoints.cannot_write(self.folder / METRICS, error) from error
 
-    def save(self, done: int, state: Any) -> None:
+    def save(self, done: int, state: PyTree) -> None:
         """Stores the state after step `done`."""
-        self._require_finite(state, done)
+        # Some optimisers keep an infinity, such as the best loss before there is one.
+        self._require_finite(getattr(state, "params", state), done)
         if self.folder:
             checkpoints.save(self.folder / CHECKPOINTS, done, state)
 
-    def _require_finite(self, tree: Any, done: int) -> None:
+    def _require_finite(self, tree: PyTree, done: int) -> None:
         if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
             return
         last = self.saved_step()

@@ -5,7 +5,8 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from specpriv_jax.engine import devices, hosts
 from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.journal import Journal, Watcher, flat_record, tensorboard
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.training import RuntimeConfig
 
@@ -48,7 +50,7 @@ class Loop:
     shared: bool = False
     on_metrics: Watcher | None = None
 
-    def run(self, step: Step, problem: Any, state: Any, feed: Feed, steps: int) -> Any:
+    def run(self, step: Step, problem: PyTree, state: PyTree, feed: Feed, steps: int) -> PyTree:
         """Trains up to step `steps`, from the folder's last checkpoint if it has one."""
         done, state = self._resume(state)
         if done >= steps:
@@ -78,7 +80,7 @@ class Loop:
     def _journal(self) -> Journal:
         return Journal(self.name, self.folder if self._leads else None)
 
-    def _resume(self, state: Any) -> tuple[int, Any]:
+    def _resume(self, state: PyTree) -> tuple[int, PyTree]:
         if not self.shared:
             return self._journal.resume(state)
 
@@ -91,8 +93,8 @@ class Loop:
         return done, hosts.from_leader(state)
 
     def _train(
-        self, dispatcher: Dispatcher, state: Any, done: int, steps: int, report: _Report
-    ) -> Any:
+        self, dispatcher: Dispatcher, state: PyTree, done: int, steps: int, report: _Report
+    ) -> PyTree:
         journal, saved_at, unread = self._journal, time.monotonic(), list[_Queued]()
         while done < steps:
             queued, goal = [], min(steps, done + dispatcher.lead)
@@ -156,7 +158,9 @@ class Loop:
             ) from error
 
 
-def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) -> Any:
+def run_phase(
+    phase: ModuleType, problem: PyTree, feed: Feed, loop: Loop, *extras: PyTree
+) -> PyTree:
     """Trains the module `phase` from `init(problem, key, *extras)`, and returns its parameters.
 
     An extra that only sets the starting values may be a function that makes it. A loop that resumes
@@ -172,7 +176,7 @@ def run_phase(phase: Any, problem: Any, feed: Feed, loop: Loop, *extras: Any) ->
     return loop.run(phase.step, problem, state, feed, problem.steps).params
 
 
-def initialise(init: Callable[..., Any], problem: Any, seed: int, *extras: Any) -> Any:
+def initialise(init: Callable[..., PyTree], problem: PyTree, seed: int, *extras: PyTree) -> PyTree:
     """A phase's first state. Unless `extras` bring real work, its code is left unoptimised:
     optimising the random draws takes far longer than running them once."""
     light = sum(np.size(x) for x in jax.tree.leaves(extras)) < _LIGHT_VALUES

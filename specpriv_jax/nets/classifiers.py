@@ -2,17 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
-import jax
+import jax.numpy as jnp
+from jax import Array
 
 from specpriv_jax.engine.backend.arithmetic import max_pool
+from specpriv_jax.engine.trees import Params
 from specpriv_jax.errors import unknown
 from specpriv_jax.nets.layers import Conv, Dense, Pyramid, as_float
 from specpriv_jax.settings.task_model import TaskModelConfig
-
-Array = jax.Array
 
 
 class Cnn(nn.Module):
@@ -71,9 +70,8 @@ class Classifier:
             return Cnn(self.config.widths, self.classes)
         raise unknown("architecture to train", self.config.architecture, ("cnn", "resnet18"))
 
-    def __call__(self, params: dict[str, Any], images: Array) -> Array:
+    def __call__(self, params: Params, images: Array) -> Array:
         """Logits (n, classes) of mean zero. `params` holds Flax's collections and `offsets`."""
         variables = {name: value for name, value in params.items() if name != "offsets"}
-        logits: Any = self.network.apply(variables, images)
-        logits = logits + params["offsets"][None]
+        logits = jnp.asarray(self.network.apply(variables, images)) + params["offsets"][None]
         return logits - logits.mean(1, keepdims=True)

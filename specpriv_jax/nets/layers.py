@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from specpriv_jax.engine.backend import compute
 from specpriv_jax.engine.backend.conv import convolve, convolve_transposed
 
-Array = jax.Array
 Dense = functools.partial(
     nn.Dense, dot_general=functools.partial(compute.mixed, jax.lax.dot_general)
 )

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import Array
 
-Array = jax.Array
 _OTHER_CLASS = 4.0  # more than any squared distance between two sets of probabilities
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from flax import struct
+from jax import Array
 
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.nets.lookup import Lookup
-
-Array = jax.Array
 
 
 class Stack(struct.PyTreeNode):
@@ -22,9 +21,9 @@ class Stack(struct.PyTreeNode):
     """
 
     autoencoder: Any = struct.field(pytree_node=False)
-    classifier: Callable[[Any, Array], Array] = struct.field(pytree_node=False)
-    autoencoder_params: Any
-    classifier_params: Any
+    classifier: Callable[[PyTree, Array], Array] = struct.field(pytree_node=False)
+    autoencoder_params: PyTree
+    classifier_params: PyTree
     lookup: Lookup | None = None
 
     @property

@@ -1,35 +1,25 @@
 """The pure functions that join the encoder and the decoder to the front end."""
 
 import dataclasses
-import functools
-from collections.abc import Hashable
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 import chex
 import jax
 import jax.numpy as jnp
+from jax import Array
 
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.nets.layers import as_float
-from specpriv_jax.nets.pure import Module, Pure, Variables, pure
+from specpriv_jax.nets.pure import Module, Pure, Training, pure
 from specpriv_jax.paper import fourier
 from specpriv_jax.paper.networks import Decoder, Encoder
 from specpriv_jax.settings.training import AutoencoderConfig
 
-Array = jax.Array
-Params = dict[str, Any]
 Part = Literal["encoder", "decoder"]
 _UNTRAINED = ("front_end", "encoder_state", "decoder_state")
 
 
-class Training(Protocol):
-    """Runs a network in training, and gives its output and its next state."""
-
-    def __call__(
-        self, network: Pure, weights: Variables, state: Variables, *inputs: Array
-    ) -> tuple[Any, Variables]: ...
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Autoencoder:
     """Pure functions of `params`, which holds `front_end`, `encoder` and `decoder`.
 
@@ -45,14 +35,13 @@ class Autoencoder:
     config: AutoencoderConfig
     size: int
     channels: int
-    encoder: Module | None = None
-    decoder: Module | None = None
+    encoder: Module | Pure | None = None
+    decoder: Module | Pure | None = None
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Autoencoder) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
+    def __post_init__(self) -> None:
+        for part in ("encoder", "decoder"):  # jit compares them, which not all modules allow
+            if (own := getattr(self, part)) is not None:
+                object.__setattr__(self, part, pure(own))
 
     @property
     def latent(self) -> int:
@@ -125,27 +114,19 @@ class Autoencoder:
         bernoulli = self.config.reconstruction == "bernoulli"
         return jax.nn.sigmoid(output) if bernoulli else jnp.clip(output, 0, 1)
 
-    @functools.cached_property
-    def _identity(self) -> Hashable:
-        own = (self.encoder, self.decoder)
-        networks = (None if module is None else pure(module).identity() for module in own)
-        return self.config, self.size, self.channels, *networks
-
     def _network(self, part: Part) -> Pure:
-        if (own := getattr(self, part)) is not None:
-            return pure(own)
+        config = self.config
+        layers = config.hidden, config.widths, config.negative_slope
         if part == "encoder":
-            return pure(Encoder(self.config))
-        return pure(Decoder(self.config, self.size, self.channels))
+            return pure(self.encoder or Encoder(config.latent, config.encoder, *layers))
+        decoder = Decoder(self.size, self.channels, config.decoder, *layers, band=config.band)
+        return pure(self.decoder or decoder)
 
     def _apply(
         self, part: Part, params: Params, training: Training | None, *inputs: Array
-    ) -> tuple[Any, Params]:
-        network, weights, state = self._network(part), params[part], params.get(f"{part}_state", {})
-        if training is None:
-            output, state = network.apply(weights, state, *inputs)
-        else:
-            output, state = training(network, weights, state, *inputs)
+    ) -> tuple[PyTree, Params]:
+        weights, state = params[part], params.get(f"{part}_state", {})
+        output, state = self._network(part).apply(weights, state, *inputs, training=training)
         return output, _entry(part, state)
 
     def _encoder_inputs(self, statistics: fourier.Statistics, images: Array) -> tuple[Array, ...]:
@@ -154,7 +135,7 @@ class Autoencoder:
             image = (images - statistics["mean"][None]) / fourier.pixel_spread(statistics)
             vector = image.reshape(len(image), -1)
         else:
-            coefficients = fourier.analyse(statistics, images, config.band, config.whitening)
+            coefficients = fourier.spectrum(images, statistics, config.band, config.whitening)
             image, vector = fourier.as_image(coefficients), fourier.as_vector(coefficients)
         return (image, vector) if self.encoder is None else (image,)
 
@@ -180,5 +161,5 @@ def orthogonal(free: Array) -> Array:
     return jnp.linalg.solve(identity - skew, identity + skew)
 
 
-def _entry(part: Part, state: Variables) -> Params:
+def _entry(part: Part, state: Params) -> Params:
     return {f"{part}_state": state} if state else {}

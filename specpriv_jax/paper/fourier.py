@@ -9,10 +9,11 @@ Images have shape (n, size, size, channels), and coefficients (n, channels, 2 ba
 import chex
 import jax
 import jax.numpy as jnp
+from jax import Array
 
+from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.layers import as_float
 
-Array = jax.Array
 Statistics = dict[str, Array]
 
 
@@ -31,7 +32,7 @@ def fit(images: Array) -> Statistics:
 
 def transform(statistics: Statistics, images: Array) -> Array:
     """The orthonormal half spectrum, of shape (count, channels, size, size // 2 + 1)."""
-    planes = jnp.einsum("nhwc,cd->ndhw", images, statistics["axes"])
+    planes = jnp.einsum("nhwc,cd->ndhw", as_float(images), statistics["axes"])
     return jnp.fft.rfft2(planes, norm="ortho")
 
 
@@ -52,14 +53,26 @@ def low_band(spectra: Array, band: int) -> Array:
     return jnp.concatenate([spectra[..., :band, :band], spectra[..., 1 - band :, :band]], axis=-2)
 
 
-def analyse(statistics: Statistics, images: Array, band: int, whitening: float) -> Array:
-    """The flattened low band, with a mean square of 1 on the training data."""
+def spectrum(
+    images: Array, statistics: Statistics | None = None, band: int = 8, whitening: float = 1.0
+) -> Array:
+    """The front end: the images' complex coefficients below `band` cycles an image.
+
+    With the `statistics` of `fit`, they are centred, decorrelated in colour, flattened as far as
+    `whitening` (0 to 1) says, and have a mean square of 1 on that data. Without, they are plain.
+    """
+    chex.assert_rank(images, 4)
+    images, most = as_float(images), min(images.shape[1:3]) // 2
+    if not 2 <= band <= most:
+        raise SpecprivError(f"band must be from 2 to {most} at this size, not {band}.")
+    if statistics is None:
+        return low_band(transform({"axes": jnp.eye(images.shape[3])}, images), band)
     spectra = transform(statistics, images - statistics["mean"][None])
     return low_band(spectra, band) * scale(statistics, band, whitening)[None]
 
 
 def synthesise(statistics: Statistics, coefficients: Array, band: int, whitening: float) -> Array:
-    """The inverse of `analyse`, up to the dropped high band."""
+    """The inverse of `spectrum`, up to the dropped high band."""
     spectra = coefficients / scale(statistics, band, whitening)[None]
     planes = _inverse(spectra, statistics["mean"].shape[0])
     return jnp.einsum("ndhw,cd->nhwc", planes, statistics["axes"]) + statistics["mean"][None]
@@ -83,13 +96,13 @@ def from_vector(vector: Array, band: int) -> Array:
 
 
 def scale(statistics: Statistics, band: int, whitening: float) -> Array:
-    """What `analyse` multiplies each bin by, of shape (channels, 2 band - 1, band)."""
+    """What `spectrum` multiplies each bin by, of shape (channels, 2 band - 1, band)."""
     flattening = low_band(gains(statistics, band, whitening), band)
     return flattening * loss_unit(statistics, band, whitening)
 
 
 def loss_unit(statistics: Statistics, band: int, whitening: float) -> Array:
-    """The size in `analyse`'s output of one unit of the spectrum weighted by `gains`."""
+    """The size in `spectrum`'s output of one unit of the spectrum weighted by `gains`."""
     weighted = gains(statistics, band, whitening) ** 2 * statistics["power"]
     return jax.lax.rsqrt(low_band(weighted, band).mean() + 1e-12)
 

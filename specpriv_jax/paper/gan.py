@@ -5,8 +5,7 @@ Each returns one value per example.
 
 import chex
 import jax
-
-Array = jax.Array
+from jax import Array
 
 
 def discriminator_loss(real: Array, fake: Array) -> Array:

@@ -3,27 +3,46 @@
 Images have shape (n, size, size, channels), and codes, means and log variances (n, latent).
 """
 
-import math
-
 import chex
 import jax
 import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
 
 from specpriv_jax.engine.backend.arithmetic import example_sums, softplus
+from specpriv_jax.nets.layers import as_float
 
-Array = jax.Array
+
+def beta_vae_loss(error: Array, kl: Array, beta: ArrayLike = 1.0) -> Array:
+    """Equation 2: -log p(x|z) + beta KL(q(z|x) || p(z)). At beta = 1 it is equation 1."""
+    return error + beta * kl
+
+
+def factor_vae_loss(error: Array, kl: Array, correlation: Array, beta: ArrayLike) -> Array:
+    """-log p(x|z) + KL + beta TC, with a critic's estimate of TC (Kim and Mnih 2018)."""
+    return error + kl + beta * correlation
+
+
+def beta_tcvae_loss(error: Array, kl: Array, correlation: Array, beta: ArrayLike) -> Array:
+    """-log p(x|z) + KL + (beta - 1) TC, since KL already holds TC once (Chen et al. 2018)."""
+    return error + kl + (beta - 1) * correlation
+
+
+def sample(mean: ArrayLike, log_variance: ArrayLike, noise: ArrayLike) -> Array:
+    """z = mu + sigma epsilon, for standard normal `noise`."""
+    return jnp.exp(log_variance / 2) * noise + mean
 
 
 def bernoulli_error(logits: Array, images: Array) -> Array:
     """-log p(x|z), summed over pixels."""
     chex.assert_equal_shape([logits, images])
-    return example_sums(softplus(logits) - logits * images)
+    return example_sums(softplus(logits) - logits * as_float(images))
 
 
 def pixel_error(pixels: Array, images: Array, noise_scale: float) -> Array:
     """sum (x' - x)^2 / (2 s^2)"""
     chex.assert_equal_shape([pixels, images])
-    return example_sums((pixels - images) ** 2) / (2 * noise_scale**2)
+    return example_sums((as_float(pixels) - as_float(images)) ** 2) / (2 * noise_scale**2)
 
 
 def spectral_error(spectra: Array, gains: Array, noise_scale: float) -> Array:
@@ -39,10 +58,10 @@ def spectral_error(spectra: Array, gains: Array, noise_scale: float) -> Array:
     return (energy * weights[None]).sum((1, 2, 3)) / (2 * noise_scale**2)
 
 
-def kl_by_dimension(mean: Array, log_variance: Array) -> Array:
+def kl_by_dimension(mean: ArrayLike, log_variance: ArrayLike) -> Array:
     """KL(N(mean, variance) || N(0, 1)) of each dimension."""
     chex.assert_equal_shape([mean, log_variance])
-    return (mean**2 + jnp.exp(log_variance) - 1 - log_variance) / 2
+    return (jnp.square(mean) + jnp.exp(log_variance) - 1 - log_variance) / 2
 
 
 def total_correlation(
@@ -55,13 +74,13 @@ def total_correlation(
     """
     chex.assert_rank([z, mean, log_variance, own], [2, 2, 2, 1])
     batch = len(mean)
-    total = max(dataset_size, batch)
+    total = jnp.maximum(jnp.float32(dataset_size), batch)
     distance = (z[:, None] - mean[None]) ** 2 * jnp.exp(-log_variance)[None]
-    log_density = -(distance + log_variance[None] + math.log(2 * math.pi)) / 2
+    log_density = -(distance + log_variance[None] + jnp.log(2 * jnp.pi)) / 2
     log_weight = jnp.where(
         own[:, None] == jnp.arange(batch)[None],
-        -math.log(total),
-        math.log((total - 1) / (total * (batch - 1))),
+        -jnp.log(total),
+        jnp.log((total - 1) / (total * (batch - 1))),
     )
     joint = jax.nn.logsumexp(log_density.sum(2) + log_weight, axis=1)
     marginals = jax.nn.logsumexp(log_density + log_weight[..., None], axis=1)
@@ -85,7 +104,5 @@ def permute_dimensions(key: Array, z: Array) -> Array:
 
 def kl_weight(progress: Array, start: float, end: float, ramp: float) -> Array:
     """Moves linearly from `start` to `end` over the first `ramp` of training."""
-    if not ramp:
-        return jnp.float32(end)
-    remaining = jnp.clip(1 - progress / ramp, 0, 1)
+    remaining = jnp.where(progress < ramp, 1 - progress / jnp.maximum(ramp, 1e-9), 0)
     return end + (start - end) * remaining

@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from specpriv_jax.engine import devices
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.settings.training import AugmentedConfig
-
-Array = jax.Array
 
 
 def augment(config: AugmentedConfig, images: Array, key: Array, axis_name: str | None) -> Array:

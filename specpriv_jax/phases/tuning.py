@@ -7,22 +7,22 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax import Array
 
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean_with
-from specpriv_jax.engine.optimizers import Metrics, State
+from specpriv_jax.engine.optimizers import Metrics, Optimizer, State
+from specpriv_jax.engine.trees import Params
+from specpriv_jax.nets.pure import Training
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.paper.autoencoder import Autoencoder, Params, Training, trainable
-from specpriv_jax.paper.fourier import Statistics
+from specpriv_jax.paper.autoencoder import trainable
 from specpriv_jax.phases.augment import augment
-from specpriv_jax.phases.training_mode import TrainingMode
 from specpriv_jax.settings.training import TuningConfig
 
-Array = jax.Array
 _DROPOUT_STREAM = 2**30
 
 
-class Batch(TypedDict):
+class TuningBatch(TypedDict):
     """With `teacher`, the task model is never called.
 
     Labels are there only to hide attributes: the copy must recognise them in order to cancel them.
@@ -41,27 +41,30 @@ class Problem(struct.PyTreeNode):
     classes: int = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
     hidden_columns: int = struct.field(pytree_node=False, default=0)
+    optimizer: Optimizer | None = struct.field(pytree_node=False, default=None)
 
 
 def init(problem: Problem, key: Array) -> State:
     """`state.params` holds `encoder` and `head`, and any running statistics as `encoder_state`."""
     stack, outputs = problem.stack, problem.classes + problem.hidden_columns
-    student = new_student(stack.autoencoder_params, key, stack.latent, outputs)
-    optimizer = optimizers.build(problem.config, problem.steps)
+    kernel = jax.nn.initializers.lecun_normal()(key, (stack.latent, outputs))
+    params = stack.autoencoder_params
+    student = {name: params[name] for name in ("encoder", "encoder_state") if name in params}
+    student["head"] = {"kernel": kernel, "bias": jnp.zeros(outputs)}
+    optimizer = optimizers.build(problem.config, problem.steps, problem.optimizer)
     return State(student, optimizer.init(trainable(student)))
 
 
 def step(
-    problem: Problem, state: State, batch: Batch, key: Array, axis_name: str | None = None
+    problem: Problem, state: State, batch: TuningBatch, key: Array, axis_name: str | None = None
 ) -> tuple[State, Metrics]:
     """One update towards the task model's answers, and the hidden attributes' labels."""
     config, stack, classes = problem.config, problem.stack, problem.classes
-    model, front_end = stack.autoencoder, stack.autoencoder_params["front_end"]
     batch = {**batch, "images": augment(config, batch["images"], key, axis_name)}
-    mode = TrainingMode(jax.random.fold_in(key, _DROPOUT_STREAM), axis_name)
+    mode = Training(jax.random.fold_in(key, _DROPOUT_STREAM), axis_name)
 
-    def errors(student: Params, part: Batch) -> tuple[Array, Params]:
-        logits, renewed = student_logits_with_state(model, front_end, student, part["images"], mode)
+    def errors(student: Params, part: TuningBatch) -> tuple[Array, Params]:
+        logits, renewed = student_logits(stack, student, part["images"], mode)
         teacher = part["teacher"] if "teacher" in part else stack.classify(part["images"])
         error = distillation_error(logits[:, :classes], teacher, config.temperature)
         if problem.hidden_columns:
@@ -69,39 +72,21 @@ def step(
         return error, renewed
 
     def loss(weights: Params) -> tuple[Array, Params]:
-        student, independent = {**state.params, **weights}, model.encoder is None
+        student, independent = {**state.params, **weights}, stack.autoencoder.encoder is None
         return sliced_mean_with(lambda part: errors(student, part), batch, independent)
 
-    optimizer = optimizers.build(config, problem.steps)
+    optimizer = optimizers.build(config, problem.steps, problem.optimizer)
     trained = State(trainable(state.params), state.optimizer)
     trained, value, renewed = optimizers.descend(optimizer, trained, loss, axis_name)
     return State({**trained.params, **renewed}, trained.optimizer), {"loss": value}
 
 
-def new_student(params: Params, key: Array, latent: int, outputs: int) -> Params:
-    """The `encoder` of an autoencoder's `params`, any `encoder_state`, and a random `head`."""
-    kernel = jax.nn.initializers.lecun_normal()(key, (latent, outputs))
-    copied: Params = {name: params[name] for name in ("encoder", "encoder_state") if name in params}
-    return {**copied, "head": {"kernel": kernel, "bias": jnp.zeros(outputs)}}
-
-
 def student_logits(
-    model: Autoencoder, front_end: Statistics, student: Params, images: Array
-) -> Array:
-    """Logits (n, outputs): one for each class, then one for each column of hidden attributes."""
-    return student_logits_with_state(model, front_end, student, images)[0]
-
-
-def student_logits_with_state(
-    model: Autoencoder,
-    front_end: Statistics,
-    student: Params,
-    images: Array,
-    training: Training | None = None,
+    stack: Stack, student: Params, images: Array, training: Training | None = None
 ) -> tuple[Array, Params]:
-    """`student_logits`, and the entries of `student` that hold the encoder's next state."""
-    params, head = {**student, "front_end": front_end}, student["head"]
-    (mean, _), state = model.encode_with_state(params, images, training)
+    """A logit for each class and then each hidden column, and the copied encoder's next state."""
+    params, head = {**student, "front_end": stack.autoencoder_params["front_end"]}, student["head"]
+    (mean, _), state = stack.autoencoder.encode_with_state(params, images, training)
     return mean @ head["kernel"] + head["bias"][None], state
 
 

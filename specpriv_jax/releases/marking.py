@@ -12,13 +12,10 @@ from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage
 from specpriv_jax.paper import vae
-from specpriv_jax.paper.indicator import calibrate
 from specpriv_jax.phases import indicator
 
 if TYPE_CHECKING:
     from specpriv_jax.pipeline.task import Task
-
-_SENSITIVITY_ROWS = 1024
 
 
 def stage(task: "Task") -> Stage:
@@ -37,33 +34,13 @@ def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
     config, (mean, log_variance) = task.config.indicator, task.posterior(task.train_rows)
     steps = config.steps(len(task.corpus.splits.train))
     problem = indicator.Problem(config, task.serving_stack, steps)
-    generator = np.random.default_rng(task.seed("sensitivity"))
-    rows = subsample(np.arange(len(mean)), _SENSITIVITY_ROWS)
-    noise = generator.standard_normal(mean.shape, np.float32)
-    z = mean + np.exp(log_variance / 2) * noise
-    signs = generator.choice(np.array([-1, 1], np.float32), (len(mean), len(task.classes)))
-    sensitivity = map_rows(indicator.squared_gradients, problem, (z, signs), rows).mean(0)
-    lam, beta = calibrate(sensitivity, config.delta, config.squares)
-    # Outputs saturate, so gradients overstate what full noise on the marked dimensions costs.
-    # Lambda's reward for that noise must stay well below its real cost.
-    marked = beta < 1
-    noisy = z + config.delta * marked * noise
-    cost = float(map_rows(indicator.distances, problem, (z, noisy), rows).mean())
-    if cost > 0:
-        lam = min(lam, cost / (3 * config.delta * int(marked.sum())))
-    if config.distance == "batch_norm":
-        lam *= config.batch_size**0.5
-    if config.distance == "batch_sum":
-        lam *= config.batch_size
-    problem = problem.replace(
-        unit=np.float32(lam / config.lam if config.calibrate else 1),
-        start=beta if config.start == "sensitivity" else None,
-    )
+    seed = task.seed("sensitivity")
+    problem, lam, sensitivity = indicator.calibrated(problem, mean, log_variance, seed)
     return problem, {
         "lambda": lam if config.calibrate else config.lam,
         "calibrated_lambda": lam,
         "sensitivity": sensitivity.tolist(),
-        "kl": np.asarray(vae.kl_by_dimension(mean, log_variance)).mean(0).tolist(),  # type: ignore[arg-type]
+        "kl": np.asarray(vae.kl_by_dimension(mean, log_variance)).mean(0).tolist(),
     }
 
 
@@ -81,7 +58,7 @@ def fit(
     if pool:
         columns = {name: np.resize(x, (count, x.shape[1])) for name, x in columns.items()}
         noise = np.random.default_rng(seed).standard_normal(columns["mean"].shape, np.float32)
-        z = columns["mean"] + np.exp(columns["log_variance"] / 2) * noise
+        z = np.asarray(vae.sample(columns["mean"], columns["log_variance"], noise))
         columns |= {"noise": noise, "clean": map_rows(indicator.outputs, problem, z)}
     return run_phase(indicator, problem, Feed(columns, np.arange(count), size, seed), loop)
 

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.paper import keep
 
 COLLAPSED_KL = 0.01
 
 
 def by_psi(beta: np.ndarray, psi: float) -> list[int]:
     """Algorithm 1's rule, |beta| < psi, with the most needed dimension first."""
-    return [int(d) for d in np.argsort(np.abs(beta), kind="stable") if abs(beta[d]) < psi]
+    order = np.argsort(np.abs(beta), kind="stable")
+    return order[np.asarray(keep(beta, psi))[order]].tolist()
 
 
 def ranking(beta: np.ndarray, kl: np.ndarray, weights: np.ndarray | None = None) -> list[int]:

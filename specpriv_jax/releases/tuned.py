@@ -15,7 +15,6 @@ from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import tuning
-from specpriv_jax.phases.tuning import student_logits
 from specpriv_jax.releases.indexed import IndexedPolicy, fit_index, load_index
 from specpriv_jax.settings.checks import encoder_kind
 from specpriv_jax.settings.release import ReleaseSettings
@@ -107,5 +106,4 @@ def _logits_of_rows(task: "Task", student: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def _logits(networks: tuple[Stack, Any], images: Array) -> Array:
-    stack, student = networks
-    return student_logits(stack.autoencoder, stack.autoencoder_params["front_end"], student, images)
+    return tuning.student_logits(*networks, images)[0]

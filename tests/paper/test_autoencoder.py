@@ -24,7 +24,7 @@ def waves(seed, size=29, count=64):
 def test_the_band_is_invertible_and_has_unit_power(seed, whitening):
     images = waves(seed)
     statistics = fourier.fit(images)
-    coefficients = fourier.analyse(statistics, images, 4, whitening)
+    coefficients = fourier.spectrum(images, statistics, 4, whitening)
     restored = fourier.from_vector(fourier.as_vector(coefficients), 4)
     np.testing.assert_allclose(
         fourier.synthesise(statistics, restored, 4, whitening), images, atol=1e-4
@@ -37,7 +37,7 @@ def test_the_high_band_is_dropped_and_colour_is_decorrelated():
     images[..., 1] += images[..., 0]
     statistics = fourier.fit(images)
     ripple = np.float32(np.cos(2 * np.pi * 9 * np.arange(29) / 29))[None, :, None, None]
-    before, after = (fourier.analyse(statistics, x, 4, 0.0) for x in (images, images + ripple))
+    before, after = (fourier.spectrum(x, statistics, 4, 0.0) for x in (images, images + ripple))
     np.testing.assert_allclose(before, after, atol=1e-3)
     colours = np.asarray(fourier.as_image(before)).reshape(-1, 3)
     np.testing.assert_allclose(np.corrcoef(colours.T), np.eye(3), atol=1e-3)

@@ -12,7 +12,7 @@ import pytest
 from problems import KEY, case
 
 CASES = ["beta_tcvae", "factor_vae", "cnn", "resnet18", "indicator", "tuning"]
-CASES += ["batch_norm", "batch_sum", "linen", "tuning nnx"]
+CASES += ["batch_norm", "batch_sum", "linen", "tuning nnx", "line search", "discriminator"]
 
 
 def differences(name):

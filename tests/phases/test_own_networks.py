@@ -71,8 +71,7 @@ def test_tuning_keeps_statistics_of_its_own_and_uses_them(kind):
     before = jax.jit(phase.init)(problem, KEY)
     student = jax.jit(phase.step)(problem, before, batch, KEY)[0].params
     stale = {**student, "encoder_state": before.params["encoder_state"]}
-    model, front_end = problem.stack.autoencoder, problem.stack.autoencoder_params["front_end"]
-    logits = jax.jit(lambda student: student_logits(model, front_end, student, IMAGES))
+    logits = jax.jit(lambda student: student_logits(problem.stack, student, IMAGES)[0])
     assert np.abs(logits(student) - logits(stale)).max() > 1e-3
 
 

@@ -4,8 +4,9 @@ import dataclasses
 
 import optax
 import pytest
+from support import TINY
 
-from specpriv_jax import SpecprivError
+from specpriv_jax import SpecprivError, configure, load
 from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.settings.schema import Config
 
@@ -25,6 +26,13 @@ def test_an_unknown_choice_is_refused_by_name(section):
     for name in CHOICES[section].split():
         with pytest.raises(SpecprivError, match=f"{name} 'lion'"):
             dataclasses.replace(section, **{name: "lion"})
+
+
+def test_configure_gives_a_runs_settings_without_the_run(trained):
+    assert configure(TINY) == load(trained).config
+    assert configure("sprites", {"indicator.lam": 5}).indicator.lam == 5
+    with pytest.raises(SpecprivError, match="half of data"):
+        configure("sprites", {"autoencoder.band": 30})
 
 
 def test_a_transformation_is_not_an_optimisers_name():

@@ -3,10 +3,9 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from specpriv_jax.engine.backend import compute
-
-Array = jax.Array
 
 
 def example_sums(x: Array) -> Array:

@@ -1,7 +1,6 @@
 """Calls NumPy code from a JAX computation."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,10 +12,10 @@ from specpriv_jax.engine.backend import compute
 def call_on_host(run: Callable[[np.ndarray], np.ndarray], x: jax.Array, width: int) -> jax.Array:
     """`run(x)`, which is float32 (len(x), width), with no gradients. `run` may change its input."""
 
-    def on_copy(given: Any) -> np.ndarray:
+    def on_copy(given: object) -> np.ndarray:
         return run(np.asarray(given).copy())
 
-    def fill(context: object, result: Any, given: Any) -> None:
+    def fill(context: object, result: object, given: object) -> None:
         np.asarray(result)[...] = on_copy(given)
 
     result = jax.ShapeDtypeStruct((len(x), width), np.float32)

@@ -1,12 +1,11 @@
 """How layers compute: on what kind of device, and at what precision."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-Array = jax.Array
 # Context managers that jit's cache respects.
 precision = jax.make_user_context("float32")
 exporting = jax.make_user_context(False)
@@ -22,7 +21,9 @@ def native() -> bool:
     return exporting.value or not on_cpu()
 
 
-def mixed(product: Callable[..., Array], x: Array, w: Array, *rest: Any, **options: Any) -> Array:
+def mixed(
+    product: Callable[..., Array], x: Array, w: Array, *rest: object, **options: object
+) -> Array:
     """A layer's product at `precision`. Its weights, its result and all around it stay float32."""
     if precision.value == "float32":
         return product(x, w, *rest, **options)

@@ -6,18 +6,18 @@ either mode and of any order, is made of the same three passes, each of which ha
 """
 
 import functools
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from specpriv_jax.engine.backend import compute, cpu_conv
 from specpriv_jax.engine.backend.cpu_conv import LAYOUT
+from specpriv_jax.engine.trees import PyTree
 
-Array = jax.Array
 Role = Literal["input", "kernel", "output"]
 _ROLES: tuple[Role, ...] = ("input", "kernel", "output")
 
@@ -82,16 +82,22 @@ def _compute(
 
 
 def _transpose(
-    place: int, cotangent: Array, *operands: Any, roles: tuple[Role, ...], **options: Any
+    place: int,
+    cotangent: Array,
+    *operands: PyTree,
+    roles: tuple[Role, ...],
+    shape: tuple,
+    **layout: int,
 ) -> Array:
     """The cotangent takes the result's role, and the operand at `place` is solved for."""
     known = {_missing(roles): cotangent, roles[1 - place]: operands[1 - place]}
-    return _solve(known, operands[place].aval.shape, options["stride"], options["pad"])
+    return _solve(known, operands[place].aval.shape, **layout)
 
 
-def _batch(operands: tuple, axes: tuple, *, shape: tuple, **options: Any) -> tuple[Array, int]:
+def _batch(
+    operands: tuple, axes: tuple, *, roles: tuple[Role, ...], shape: tuple, **layout: int
+) -> tuple[Array, int]:
     """Under `vmap`, images that share a kernel join one batch. Anything else takes turns."""
-    roles = options["roles"]
     mapped = {
         place: jnp.moveaxis(operands[place], axis, 0)
         for place, axis in enumerate(axes)
@@ -100,7 +106,7 @@ def _batch(operands: tuple, axes: tuple, *, shape: tuple, **options: Any) -> tup
 
     def apply(own: dict[int, Array], shape: tuple = shape) -> Array:
         given = (own.get(place, operand) for place, operand in enumerate(operands))
-        return _pass.bind(*given, shape=shape, **options)
+        return _pass.bind(*given, roles=roles, shape=shape, **layout)
 
     if "kernel" not in roles or roles.index("kernel") in mapped:
         return lax.map(apply, mapped), 0

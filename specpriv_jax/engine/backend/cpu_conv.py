@@ -10,14 +10,13 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from specpriv_jax.engine.backend import thin, winograd
 from specpriv_jax.engine.backend.patches import patch_conv
 from specpriv_jax.engine.backend.slicing import dividing
 from specpriv_jax.engine.backend.thin import THIN
 
-Array = jax.Array
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 _WIDE = 24  # channels
 # How many values of patches a slice of the batch may have, in each pass.

@@ -4,13 +4,10 @@ On a CPU it beats a true convolution where the patches are cheap to gather: wher
 few pixels, and for the gradient by an input of few channels.
 """
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from specpriv_jax.engine.backend.thin import THIN
-
-Array = jax.Array
 
 
 def patch_conv(x: Array, w: Array, stride: int, pad: int) -> Array:

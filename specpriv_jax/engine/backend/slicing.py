@@ -2,23 +2,22 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend import core
 
 from specpriv_jax.engine.backend import compute
+from specpriv_jax.engine.trees import PyTree
 
-Array = jax.Array
 Batch = TypeVar("Batch")
 Extras = TypeVar("Extras")
-Middle = TypeVar("Middle")
 # (what the loss closed over, a slice's arrays) -> (the sum of its losses, its extras)
-_OpenLoss = Callable[[Sequence[Array], Sequence[Array]], tuple[Array, Any]]
+_OpenLoss = Callable[[Sequence[Array], Sequence[Array]], tuple[Array, PyTree]]
 _CACHED_VALUES = 2**18  # in a slice's largest activation
 _WEIGHTS_PER_VALUE = 4  # each slice reads all weights again, so more of them call for larger slices
 
@@ -51,7 +50,7 @@ def sliced_mean_with(
     return total / rows, jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), extras)
 
 
-def sliced_map(function: Callable[[Batch], Middle], batch: Batch) -> Middle:
+def sliced_map(function: Callable[[Batch], Extras], batch: Batch) -> Extras:
     """`function(batch)`, where each row of the results depends on that row of `batch` alone."""
     rows = len(jax.tree.leaves(batch)[0])
     size = _slice_size(function, batch, rows) if compute.on_cpu() else rows
@@ -59,33 +58,6 @@ def sliced_map(function: Callable[[Batch], Middle], batch: Batch) -> Middle:
         return function(batch)
     slices = jax.tree.map(lambda x: x.reshape(rows // size, size, *x.shape[1:]), batch)
     return jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), lax.map(function, slices))
-
-
-def chained_mean(
-    first: Callable[[Batch], Middle],
-    loss: Callable[[Batch, Middle], tuple[Array, Extras]],
-    joint: Callable[[Middle], tuple[Array, dict[str, Array]]] | None,
-    batch: Batch,
-    independent: bool = True,
-) -> tuple[Array, Middle, Extras, dict[str, Array]]:
-    """With `middle = first(batch)`: the mean of `loss(batch, middle)`, plus `joint(middle)`.
-
-    `joint` is a scalar term that joins the examples, with its metrics. Without one, `first` can run
-    in slices too. Beside the value come `middle`, the loss's extras and those metrics.
-    """
-    if joint is None:
-
-        def chain(part: Batch) -> tuple[Array, tuple[Middle, Extras]]:
-            middle = first(part)
-            values, extras = loss(part, middle)
-            return values, (middle, extras)
-
-        value, (middle, extras) = sliced_mean_with(chain, batch, independent)
-        return value, middle, extras, {}
-    middle = first(batch)
-    value, extras = sliced_mean_with(lambda pair: loss(*pair), (batch, middle), independent)
-    term, metrics = joint(middle)
-    return value + term, lax.stop_gradient(middle), extras, metrics
 
 
 def inference_slices(values: int) -> tuple[int, int]:
@@ -122,14 +94,14 @@ def _slice_size(loss: Callable[[Batch], object], batch: Batch, rows: int) -> int
 
 
 def _opened(
-    loss: Callable[[Batch], tuple[Array, Any]], batch: Batch, size: int
+    loss: Callable[[Batch], tuple[Array, PyTree]], batch: Batch, size: int
 ) -> tuple[_OpenLoss, list[Array]]:
     """`loss` for slices of `size`, taking what it closed over as an argument, and those arrays."""
     one_slice = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), batch)
     traced, outputs = jax.make_jaxpr(loss, return_shape=True)(one_slice)
     jaxpr, structure = traced.jaxpr, jax.tree.structure(outputs)
 
-    def open_loss(closed_over: Sequence[Array], part: Sequence[Array]) -> tuple[Array, Any]:
+    def open_loss(closed_over: Sequence[Array], part: Sequence[Array]) -> tuple[Array, PyTree]:
         leaves = jax.core.eval_jaxpr(jaxpr, closed_over, *part)
         values, extras = jax.tree.unflatten(structure, leaves)
         return values.sum(), extras
@@ -138,12 +110,14 @@ def _opened(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _sum_of_slices(loss: _OpenLoss, shared: list[Array], slices: list[Array]) -> tuple[Array, Any]:
+def _sum_of_slices(
+    loss: _OpenLoss, shared: list[Array], slices: list[Array]
+) -> tuple[Array, PyTree]:
     sums, extras = lax.map(lambda part: loss(shared, part), slices)
     return sums.sum(), extras
 
 
-def _sum_of_slices_jvp(loss: _OpenLoss, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+def _sum_of_slices_jvp(loss: _OpenLoss, primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
     """Finds the gradient slice by slice. A scalar's tangent is the gradient's dot with the inputs'.
 
     Only the inputs that vary get a gradient, so frozen weights cost nothing.
@@ -155,8 +129,8 @@ def _sum_of_slices_jvp(loss: _OpenLoss, primals: tuple, tangents: tuple) -> tupl
     )
     varying_shared = {place: shared[place] for place in shared_tangents}
 
-    def accumulate(total: dict[int, Array], part: list[Array]) -> tuple[dict[int, Array], Any]:
-        def of_varying(some_shared: dict[int, Array], some_part: dict[int, Array]) -> Any:
+    def accumulate(total: dict[int, Array], part: list[Array]) -> tuple[dict[int, Array], PyTree]:
+        def of_varying(some_shared: dict[int, Array], some_part: dict[int, Array]) -> PyTree:
             return loss(_replaced(shared, some_shared), _replaced(part, some_part))
 
         varying_part = {place: part[place] for place in slice_tangents}

@@ -1,12 +1,10 @@
 """Convolutions of pictures, whose few channels do not fill the CPU's vectors."""
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from specpriv_jax.engine.backend.slicing import dividing
 
-Array = jax.Array
 THIN = 4  # channels
 _FULL_OUTPUTS = 64  # with fewer, XLA's kernel for thin inputs is four times slower with AVX-512
 

@@ -10,14 +10,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from specpriv_jax.engine.backend.slicing import dividing
 
-Array = jax.Array
 _FEWEST_CHANNELS, _FEWEST_TILES = 64, 32  # the tiles of a whole batch share the kernel's change
 
 

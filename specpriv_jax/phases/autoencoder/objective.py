@@ -1,34 +1,21 @@
-"""The autoencoder's loss (equations 1 to 3): terms of each example, and terms that join them."""
+"""The autoencoder's loss (equations 1 to 3), put together from `paper.vae` as the settings ask."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from specpriv_jax.engine import devices
-from specpriv_jax.engine.backend.slicing import chained_mean
+from specpriv_jax.engine.backend.slicing import sliced_mean_with
 from specpriv_jax.engine.optimizers import Metrics
-from specpriv_jax.paper import fourier, gan, vae
-from specpriv_jax.paper.autoencoder import Params, orthogonal
-from specpriv_jax.phases.autoencoder import critic, refinement
-from specpriv_jax.phases.autoencoder.problem import Problem, State
-from specpriv_jax.phases.training_mode import TrainingMode
-
-Array = jax.Array
-
-
-class Examples(NamedTuple):
-    images: Array  # (n, size, size, channels) in [0, 1]
-    noise: Array  # (n, latent), standard normal
-
-
-class Posterior(NamedTuple):
-    mean: Array  # (n, latent)
-    log_variance: Array  # (n, latent)
-    z: Array  # (n, latent), a sample
-    renewed: Params  # the encoder's next state
+from specpriv_jax.engine.trees import Params
+from specpriv_jax.nets.pure import Training
+from specpriv_jax.paper import Discriminator, fourier, gan, vae
+from specpriv_jax.paper.autoencoder import orthogonal
+from specpriv_jax.phases.autoencoder.adversaries import log_ratio
+from specpriv_jax.phases.autoencoder.problem import AutoencoderState, Problem
 
 
 class Outcome(NamedTuple):
@@ -39,90 +26,101 @@ class Outcome(NamedTuple):
     renewed: Params  # both networks' next state
 
 
+class _Examples(NamedTuple):
+    """Images, and once they are encoded their posteriors."""
+
+    images: Array  # (n, size, size, channels) in [0, 1]
+    noise: Array  # (n, latent), standard normal
+    posterior: tuple[tuple[Array, Array], Params] | None = None  # with the encoder's next state
+    correlation: Array | None = None  # (n,), each sample's estimate of the total correlation
+
+
 def objective(
-    problem: Problem, state: State, examples: Examples, key: Array, axis_name: str | None
+    problem: Problem, state: AutoencoderState, images: Array, noise: Array, training: Training
 ) -> tuple[Array, Outcome]:
-    """The mean loss of this device's examples under `state.params`. `key` drives any dropout."""
+    """The mean loss of this device's examples under `state.params`."""
     model, config, params = problem.model, problem.model.config, state.params
-    encoding, decoding = (TrainingMode(own, axis_name) for own in jax.random.split(key))
+    axis_name = training.axis_name
+    encoding, decoding = (Training(key, axis_name) for key in jax.random.split(training.key))
     progress = state.step / problem.steps
     weight = vae.kl_weight(progress, config.kl_start, config.kl_end, config.kl_ramp)
-    kl_factor = weight * config.beta if config.objective == "beta_vae" else weight
+    encode = functools.partial(model.encode_with_state, params, training=encoding)
 
-    def infer(part: Examples) -> Posterior:
-        (mean, log_variance), renewed = model.encode_with_state(params, part.images, encoding)
-        return Posterior(mean, log_variance, mean + jnp.exp(log_variance / 2) * part.noise, renewed)
-
-    def own_terms(part: Examples, posterior: Posterior) -> tuple[Array, tuple[Metrics, Params]]:
-        mean, log_variance, z, _ = posterior
-        output, renewed = model.render_with_state(params, z, decoding)
-        kl = vae.kl_by_dimension(mean, log_variance).sum(1)
+    def losses(part: _Examples) -> tuple[Array, Outcome]:
+        posterior, encoder = part.posterior or encode(part.images)
+        z = vae.sample(*posterior, part.noise)
+        output, decoder = model.render_with_state(params, z, decoding)
+        kl = vae.kl_by_dimension(*posterior).sum(1)
         if problem.loss is not None:
-            losses = problem.loss(part.images, model.pixels(output), mean, log_variance)
-            return losses, ({"kl": kl}, renewed)
+            own = problem.loss(part.images, model.pixels(output), *posterior)
+            return own, Outcome(z, {"kl": kl}, encoder | decoder)
         error = _reconstruction_error(problem, state, output, part.images)
-        return error + kl_factor * kl, ({"reconstruction": error, "kl": kl}, renewed)
+        terms = {"reconstruction": error, "kl": kl}
+        if part.correlation is None:
+            loss = vae.beta_vae_loss(error, weight * kl, config.beta)
+        else:
+            form = vae.factor_vae_loss if config.objective == "factor_vae" else vae.beta_tcvae_loss
+            loss = form(error, weight * kl, part.correlation, config.beta)
+            terms["total_correlation"] = part.correlation
+        return loss, Outcome(z, terms, encoder | decoder)
 
-    joined = problem.loss is None and (config.objective != "beta_vae" or config.rotation)
-    joint_terms = functools.partial(_joint_terms, problem, state, axis_name) if joined else None
-    value, posterior, extras, metrics = chained_mean(
-        infer, own_terms, joint_terms, examples, independent=model.built_in and problem.loss is None
-    )
-    terms, renewed = extras
-    metrics |= {name: term.mean() for name, term in terms.items()}
+    # Two terms need the whole batch's posteriors. Without them, encoding is left to `losses`,
+    # which a CPU runs a few examples at a time.
+    batch, turning, metrics = _Examples(images, noise), jnp.float32(0), {}
     if problem.loss is None:
         metrics["kl_weight"] = weight
-    return value, Outcome(posterior.z, metrics, posterior.renewed | renewed)
-
-
-def _joint_terms(
-    problem: Problem, state: State, axis_name: str | None, posterior: Posterior
-) -> tuple[Array, Metrics]:
-    """The rotation's contrast and the penalty on total correlation, where they are in use."""
-    config, value, metrics = problem.model.config, jnp.float32(0), {}
-    if config.rotation:
-        # Only the rotation learns from this term. The encoder could meet it by warping the code.
-        turn = orthogonal(state.params["rotation"])
-        unturned = lax.stop_gradient(devices.gather(posterior.mean, axis_name) @ turn.T)
-        metrics["non_gaussianity"] = contrast = vae.non_gaussianity(unturned @ turn)
-        value -= config.rotation * (contrast - lax.stop_gradient(contrast))  # gradient only
-    if config.objective != "beta_vae":
-        correlation = _total_correlation(problem, state, posterior, axis_name).mean()
-        # In the beta-TCVAE, the KL term already holds it once.
-        penalty = config.beta - 1 if config.objective == "beta_tcvae" else config.beta
-        metrics["total_correlation"] = correlation
-        value += penalty * correlation
-    return value, metrics
+    if problem.loss is None and (config.objective != "beta_vae" or config.rotation):
+        posterior, encoder = encode(images)
+        correlation = _total_correlation(problem, state, posterior, noise, axis_name)
+        batch = _Examples(images, noise, (posterior, encoder), correlation)
+        if config.rotation:
+            means = devices.gather(posterior[0], axis_name)
+            metrics["non_gaussianity"] = contrast = _contrast(params["rotation"], means)
+            turning = -config.rotation * (contrast - lax.stop_gradient(contrast))  # gradient only
+    value, outcome = sliced_mean_with(losses, batch, model.built_in and problem.loss is None)
+    metrics |= jax.tree.map(jnp.mean, outcome.metrics)
+    return value + turning, outcome._replace(metrics=metrics)
 
 
 def _total_correlation(
-    problem: Problem, state: State, posterior: Posterior, axis_name: str | None
-) -> Array:
-    """An estimate (n,) at each sample: the critic's, or else from all devices' posteriors."""
+    problem: Problem,
+    state: AutoencoderState,
+    posterior: tuple[Array, Array],
+    noise: Array,
+    axis_name: str | None,
+) -> Array | None:
+    """FactorVAE asks its critic, and the beta-TCVAE all devices' posteriors."""
+    if problem.model.config.objective == "beta_vae":
+        return None
+    z = vae.sample(*posterior, noise)
     if state.critic is not None:
-        return critic.log_ratio(state.critic.params, posterior.z)
-    mean = devices.gather(posterior.mean, axis_name)
-    log_variance = devices.gather(posterior.log_variance, axis_name)
+        return log_ratio(state.critic.params, z)
+    mean, log_variance = (devices.gather(x, axis_name) for x in posterior)
     own = devices.share(jnp.arange(len(mean)), axis_name)
-    return vae.total_correlation(posterior.z, mean, log_variance, own, problem.dataset_size)
+    return vae.total_correlation(z, mean, log_variance, own, problem.dataset_size)
 
 
-def _reconstruction_error(problem: Problem, state: State, output: Array, images: Array) -> Array:
+def _contrast(rotation: Array, means: Array) -> Array:
+    """Only the rotation learns from this term. The encoder could meet it by warping the code."""
+    turn = orthogonal(rotation)
+    return vae.non_gaussianity(lax.stop_gradient(means @ turn.T) @ turn)
+
+
+def _reconstruction_error(
+    problem: Problem, state: AutoencoderState, output: Array, images: Array
+) -> Array:
     """The error (n,) in the image, and if asked for also in the discriminator's features."""
-    error, weight = _image_error(problem, output, images), problem.model.config.gan.features
-    if not weight or state.discriminator is None:
-        return error
-    fake = refinement.features(problem, state.discriminator.params, problem.model.pixels(output))
-    real = refinement.features(problem, state.discriminator.params, images)
-    return error + weight * gan.feature_error(fake, real)
-
-
-def _image_error(problem: Problem, output: Array, images: Array) -> Array:
     config = problem.model.config
     if config.reconstruction == "bernoulli":
-        return vae.bernoulli_error(output, images)
-    if config.reconstruction == "pixel":
-        return vae.pixel_error(output, images, config.noise_scale)
-    gains = fourier.gains(problem.statistics, config.band, config.spectral_exponent)
-    spectra = fourier.transform(problem.statistics, output - images)
-    return vae.spectral_error(spectra, gains, config.noise_scale)
+        error = vae.bernoulli_error(output, images)
+    elif config.reconstruction == "pixel":
+        error = vae.pixel_error(output, images, config.noise_scale)
+    else:
+        gains = fourier.gains(problem.statistics, config.band, config.spectral_exponent)
+        spectra = fourier.transform(problem.statistics, output - images)
+        error = vae.spectral_error(spectra, gains, config.noise_scale)
+    if not config.gan.features or state.discriminator is None:
+        return error
+    judge, weights = cast(Discriminator, problem.judge.module), state.discriminator.params
+    fake, real = (judge.features(weights, x) for x in (problem.model.pixels(output), images))
+    return error + config.gan.features * gan.feature_error(fake, real)

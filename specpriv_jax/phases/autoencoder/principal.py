@@ -7,13 +7,13 @@ axes are what let a few dimensions serve a task.
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from specpriv_jax.nets.layers import as_float
+from specpriv_jax.engine.trees import Params
 from specpriv_jax.paper import fourier
-from specpriv_jax.paper.autoencoder import Autoencoder, Params
+from specpriv_jax.paper.autoencoder import Autoencoder
 from specpriv_jax.paper.networks import SHORTCUT_GAIN, SYNTHESIS_GAIN
 
-Array = jax.Array
 _OVERSAMPLING, _ITERATIONS = 32, 4
 
 
@@ -41,9 +41,9 @@ def start(model: Autoencoder, params: Params, images: Array, key: Array) -> Para
     config, statistics = model.config, params["front_end"]
 
     def analyse(x: Array) -> Array:
-        return fourier.as_vector(fourier.analyse(statistics, x, config.band, model.loss_exponent))
+        return fourier.as_vector(fourier.spectrum(x, statistics, config.band, model.loss_exponent))
 
-    vectors = jax.lax.map(lambda x: analyse(as_float(x[None]))[0], images, batch_size=64)
+    vectors = jax.lax.map(lambda x: analyse(x[None])[0], images, batch_size=64)
     variances, axes = components(vectors, config.latent, key)
     # Most coefficients stand for two bins of the full spectrum, and so count twice in the loss.
     unit = fourier.loss_unit(statistics, config.band, model.loss_exponent)

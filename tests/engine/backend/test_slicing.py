@@ -35,6 +35,11 @@ TRANSFORMS = {
     "value": lambda f: f,
     "gradient": lambda f: jax.grad(f, (0, 1, 2)),
     "gradient outside jit": lambda f: jax.grad(jax.jit(f), 1),
+    "a sweep of gradients": lambda f: (
+        lambda k, x, scale, labels: jax.vmap(jax.grad(f, 2), (None, None, 0, None))(
+            k, x, scale * jnp.arange(3), labels
+        )
+    ),
     "forward mode": lambda f: jax.jacfwd(f, (0, 2)),
     "second order": lambda f: jax.hessian(f, 2),
 }
