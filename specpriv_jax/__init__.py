@@ -4,37 +4,23 @@ The names here load on first use, so that `specpriv_jax.client` imports without 
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from specpriv_jax.errors import SpecprivError
 
 if TYPE_CHECKING:
-    from specpriv_jax.auditing.entry import audit, evaluate
-    from specpriv_jax.auditing.report.comparison import compare
-    from specpriv_jax.common.registry import register_release
-    from specpriv_jax.deploy.exporting import export
-    from specpriv_jax.pipeline.configuring import configure
-    from specpriv_jax.pipeline.entry import train
-    from specpriv_jax.pipeline.run import Run, load
-    from specpriv_jax.pipeline.task import Task
-    from specpriv_jax.releases.base import Policy
-    from specpriv_jax.settings.release import ReleaseSettings
-
-__all__ = [
-    "Policy",
-    "ReleaseSettings",
-    "Run",
-    "SpecprivError",
-    "Task",
-    "audit",
-    "compare",
-    "configure",
-    "evaluate",
-    "export",
-    "load",
-    "register_release",
-    "train",
-]
+    from specpriv_jax.auditing.entry import audit as audit
+    from specpriv_jax.auditing.entry import evaluate as evaluate
+    from specpriv_jax.auditing.report.comparison import compare as compare
+    from specpriv_jax.common.registry import register_release as register_release
+    from specpriv_jax.deploy.exporting import export as export
+    from specpriv_jax.pipeline.configuring import configure as configure
+    from specpriv_jax.pipeline.entry import train as train
+    from specpriv_jax.pipeline.run import Run as Run
+    from specpriv_jax.pipeline.run import load as load
+    from specpriv_jax.pipeline.task import Task as Task
+    from specpriv_jax.releases.base import Policy as Policy
+    from specpriv_jax.settings.release import ReleaseSettings as ReleaseSettings
 
 _HOMES = {
     "Policy": "releases.base",
@@ -50,9 +36,10 @@ _HOMES = {
     "register_release": "common.registry",
     "train": "pipeline.entry",
 }
+__all__ = ["SpecprivError", *_HOMES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in ("paper", "phases"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:

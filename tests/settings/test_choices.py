@@ -29,7 +29,8 @@ def test_an_unknown_choice_is_refused_by_name(section):
 
 
 def test_configure_gives_a_runs_settings_without_the_run(trained):
-    assert configure(TINY) == load(trained).config
+    stored = load(trained).config  # a run does not keep its `runtime`
+    assert dataclasses.replace(configure(TINY), runtime=stored.runtime) == stored
     assert configure("sprites", {"indicator.lam": 5}).indicator.lam == 5
     with pytest.raises(SpecprivError, match="half of data"):
         configure("sprites", {"autoencoder.band": 30})

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from specpriv_jax.engine.backend import thin, winograd
-from specpriv_jax.engine.backend.patches import patch_conv
 from specpriv_jax.engine.backend.slicing import dividing
 from specpriv_jax.engine.backend.thin import THIN
 
@@ -83,6 +82,46 @@ def _exchanged(x: Array, y: Array, side: int, stride: int, pad: int) -> Array:
     return lax.optimization_barrier(_tuned(x, y, 1, padding, stride)).transpose(1, 2, 0, 3)
 
 
+def _patched(x: Array, w: Array, stride: int, pad: int) -> Array:
+    """One matrix product of patches, whose gradients are matrix products too. It wins where they
+    are cheap to gather: for an output of few pixels, and the gradient by an input of few channels.
+    """
+    rows, columns = ((size + 2 * pad - len(w)) // stride + 1 for size in x.shape[1:3])
+    x = _padded(x, pad)
+    if stride > 1 and x.shape[-1] <= THIN:  # copying a few channels at a time is slow
+        w = _fold(w[None], stride)[0]
+        x, stride = lax.optimization_barrier(_fold(x, stride)), 1
+    reach = (rows - 1) * stride + 1, (columns - 1) * stride + 1
+    taps = [
+        lax.slice(
+            x,
+            (0, i, j, 0),
+            (len(x), i + reach[0], j + reach[1], x.shape[3]),
+            (1, stride, stride, 1),
+        )
+        for i in range(len(w))
+        for j in range(len(w))
+    ]
+    patches = lax.optimization_barrier(jnp.concatenate(taps, axis=3).reshape(-1, w[..., 0].size))
+    return (patches @ w.reshape(-1, w.shape[-1])).reshape(len(x), rows, columns, -1)
+
+
+def _padded(x: Array, pad: int) -> Array:
+    # `jnp.pad` would be fused with whatever makes `x`, and keep that from being vectorised.
+    count, height, width, channels = x.shape
+    zeros = jnp.zeros((count, height + 2 * pad, width + 2 * pad, channels), x.dtype)
+    return lax.dynamic_update_slice(lax.optimization_barrier(zeros), x, (0, pad, pad, 0))
+
+
+def _fold(x: Array, stride: int) -> Array:
+    """Space to depth: each square of `stride` pixels along axes 1 and 2 goes into axis 3."""
+    margins = [(0, -size % stride if axis in (1, 2) else 0) for axis, size in enumerate(x.shape)]
+    x = jnp.pad(x, margins)
+    count, height, width, channels, *rest = x.shape
+    x = x.reshape(count, height // stride, stride, width // stride, stride * channels, *rest)
+    return x.swapaxes(2, 3).reshape(count, height // stride, width // stride, -1, *rest)
+
+
 def _in_slices(function: Callable[..., Array], values: int, w: Array, *arrays: Array) -> Array:
     """Stacks `function` of slices of the batch, whose patches have about `values` at most.
 
@@ -109,7 +148,7 @@ def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
         if x.shape[3] <= THIN:
             return thin.forward(x, w, stride, pad)
         return _tuned(x, w, stride, [(pad, pad)] * 2)
-    y = _in_slices(lambda part: patch_conv(part, w, stride, pad), _FORWARD_VALUES * stride**2, w, x)
+    y = _in_slices(lambda part: _patched(part, w, stride, pad), _FORWARD_VALUES * stride**2, w, x)
     return y.reshape(len(x), *y.shape[2:])
 
 
@@ -125,7 +164,7 @@ def input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int
 
     def pull(part: Array) -> Array:
         x = jnp.zeros((len(part), *size, w.shape[2]), y.dtype)
-        return jax.vjp(lambda x: patch_conv(x, w, stride, pad), x)[1](part)[0]
+        return jax.vjp(lambda x: _patched(x, w, stride, pad), x)[1](part)[0]
 
     return _in_slices(pull, _INPUT_VALUES, w, y).reshape(len(y), *size, -1)
 
@@ -141,7 +180,7 @@ def kernel_gradient(x: Array, y: Array, stride: int, pad: int, side: int) -> Arr
             return thin.kernel_gradient(x, y, stride, pad, side)
         if not _prefers_patches(w, len(w) % 2 == 1):
             return _exchanged(x, y, len(w), stride, pad)
-        return jax.vjp(lambda w: patch_conv(x, w, stride, pad), w)[1](y)[0]
+        return jax.vjp(lambda w: _patched(x, w, stride, pad), w)[1](y)[0]
 
     values = _THIN_VALUES if x.shape[3] <= THIN else _KERNEL_VALUES
     return _in_slices(pull, values, w, x, y).sum(0)
