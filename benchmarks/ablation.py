@@ -20,8 +20,8 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.run import task_of
-from specpriv_jax.pipeline.task import Task
 from specpriv_jax.settings.training import GanConfig
 
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -21,8 +21,8 @@ import specpriv_jax
 from specpriv_jax.client import Client
 from specpriv_jax.common.metrics import balanced_accuracy
 from specpriv_jax.engine import devices
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.run import task_of
-from specpriv_jax.pipeline.task import Task
 
 
 @contextlib.contextmanager

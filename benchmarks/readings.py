@@ -18,8 +18,8 @@ import numpy as np
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.phases import indicator
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.run import task_of
-from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases import carriers, marking, selection
 from specpriv_jax.releases.indicator import build
 from specpriv_jax.settings.training import IndicatorConfig

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from specpriv_jax.deploy.exporting import export as export
     from specpriv_jax.pipeline.configuring import configure as configure
     from specpriv_jax.pipeline.entry import train as train
+    from specpriv_jax.pipeline.group import Task as Task
     from specpriv_jax.pipeline.run import Run as Run
     from specpriv_jax.pipeline.run import load as load
-    from specpriv_jax.pipeline.task import Task as Task
     from specpriv_jax.releases.base import Policy as Policy
     from specpriv_jax.settings.release import ReleaseSettings as ReleaseSettings
 
@@ -26,7 +26,7 @@ _HOMES = {
     "Policy": "releases.base",
     "ReleaseSettings": "settings.release",
     "Run": "pipeline.run",
-    "Task": "pipeline.task",
+    "Task": "pipeline.group",
     "audit": "auditing.entry",
     "compare": "auditing.report.comparison",
     "configure": "pipeline.configuring",

@@ -26,7 +26,7 @@ from specpriv_jax.common.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.pipeline.task import Task
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.releases.base import Curve, Gallery
 
 

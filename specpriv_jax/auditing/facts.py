@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from specpriv_jax.auditing import marks as indicator
 from specpriv_jax.auditing.auditor import Auditor
 from specpriv_jax.auditing.methods import releases
 from specpriv_jax.auditing.report import conditions
 from specpriv_jax.auditing.report.schema import Fields, MethodReport
 from specpriv_jax.engine.stage import StageFolder
-from specpriv_jax.pipeline import indicator
-from specpriv_jax.pipeline.task import Task
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.releases.fitted import Release
 
 _QUICK_STABILITY_LATENT = 16

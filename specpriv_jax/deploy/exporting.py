@@ -12,9 +12,9 @@ from specpriv_jax.client.vetting import vet
 from specpriv_jax.deploy import graphs
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.layout import Tasks
 from specpriv_jax.pipeline.run import Run, task_of
-from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.fitted import Release
 
 MAX_ACCURACY_LOSS = 0.15

@@ -13,7 +13,7 @@ from specpriv_jax.client.manifest import ENCODER, PLAIN_STEPS, POLICY, ManifestF
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.providers.base import Served
-from specpriv_jax.pipeline.task import Task
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.releases.fitted import Release
 
 Array = jax.Array

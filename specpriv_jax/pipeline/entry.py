@@ -19,10 +19,10 @@ from specpriv_jax.models.providers.base import Given
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline import planning
 from specpriv_jax.pipeline.data import ARRAYS, NEW_DATA
+from specpriv_jax.pipeline.group import Supplied, Task
 from specpriv_jax.pipeline.layout import RunFolder, Tasks, as_names
 from specpriv_jax.pipeline.run import Run
 from specpriv_jax.pipeline.runner import Runner
-from specpriv_jax.pipeline.task import Supplied, Task
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.sources import nest, read_explicit
 from specpriv_jax.settings.training import RuntimeConfig

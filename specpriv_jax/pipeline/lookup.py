@@ -20,8 +20,8 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.lookup import nearest
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.synthesis import synthesise
-from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases.imitation import fitting_rows
 
 MAX_GALLERY_FILES = 2000

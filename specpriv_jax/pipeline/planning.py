@@ -15,9 +15,9 @@ from specpriv_jax.errors import SpecprivError, spelled
 from specpriv_jax.models.providers.base import Brief, Given, Provider
 from specpriv_jax.pipeline import data as run_data
 from specpriv_jax.pipeline.comparing import custom_differences, differences, sections_of
+from specpriv_jax.pipeline.group import Supplied, Task
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.resolving import resolve
-from specpriv_jax.pipeline.task import Supplied, Task
 from specpriv_jax.releases.base import LabelFacts
 from specpriv_jax.settings.checks import check_against_labels, provider_kind
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, RUN_SECTIONS, TASK_SECTIONS, Config

@@ -18,8 +18,8 @@ from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline.comparing import custom_differences
+from specpriv_jax.pipeline.group import Supplied, Task
 from specpriv_jax.pipeline.layout import RunFolder, Tasks
-from specpriv_jax.pipeline.task import Supplied, Task
 from specpriv_jax.releases import marking
 from specpriv_jax.releases.base import Policy
 

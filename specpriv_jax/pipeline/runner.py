@@ -14,8 +14,8 @@ from specpriv_jax.engine.stage import Stage, StageFolder, architecture_version, 
 from specpriv_jax.nets import probing
 from specpriv_jax.pipeline import lookup
 from specpriv_jax.pipeline.comparing import differences, sections_of
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.layout import RunFolder
-from specpriv_jax.pipeline.task import Task
 from specpriv_jax.releases import fitted
 from specpriv_jax.settings.training import RuntimeConfig
 

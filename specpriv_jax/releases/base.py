@@ -18,7 +18,7 @@ from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 Array = jax.Array
 Rows = Callable[[np.ndarray], np.ndarray]  # row numbers of the data to an array with a row for each

@@ -14,7 +14,7 @@ from specpriv_jax.phases import codes
 from specpriv_jax.releases.base import Gallery
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
     from specpriv_jax.releases.indicator import IndicatorPolicy
 
 _STEPS, _BATCH = 80, 64

@@ -16,7 +16,7 @@ from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import codes
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 Array = jax.Array
 _DRAWS, _STEPS = 2048, 150

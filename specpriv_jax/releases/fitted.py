@@ -24,7 +24,7 @@ from specpriv_jax.releases.joint import Separately
 from specpriv_jax.settings.release import ReleaseSettings
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 Array = jax.Array
 FAR_BELOW = 0.1  # of balanced accuracy: a release that loses more gets a warning

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from specpriv_jax.data.splits import subsample
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 _MOST_ROWS, _MOST_ITERATIONS = 30_000, 200
 _PENALTIES = (1e-1, 1e-2, 1e-3)

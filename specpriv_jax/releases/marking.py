@@ -15,7 +15,7 @@ from specpriv_jax.paper import vae
 from specpriv_jax.phases import indicator
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 
 def stage(task: "Task") -> Stage:

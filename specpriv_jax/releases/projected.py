@@ -12,7 +12,7 @@ from specpriv_jax.releases.indexed import IndexedPolicy, fit_index, load_index
 from specpriv_jax.settings.release import ReleaseSettings
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 Array = jax.Array
 

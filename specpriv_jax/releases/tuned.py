@@ -21,7 +21,7 @@ from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 Array = jax.Array
 

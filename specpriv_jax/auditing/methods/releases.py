@@ -20,7 +20,7 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.models.providers.base import Provider
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.pipeline.task import Task
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.releases.fitted import Release, transmit
 
 RECONSTRUCTION = "reconstruction"

@@ -13,9 +13,9 @@ from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import read_json, write_bytes
 from specpriv_jax.errors import SpecprivError, listed
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.run import Run
-from specpriv_jax.pipeline.task import Task
 
 Record = dict[str, Any]
 FIGURES = ("balanced_accuracy", "upload_bytes", "mean_excess_auc", "worst_excess_auc")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from specpriv_jax.common.files import digest
 from specpriv_jax.engine.records import Settings
-from specpriv_jax.pipeline.task import Task
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.settings.parse import flatten, to_plain
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, TASK_SECTIONS
 from specpriv_jax.settings.task_model import TRANSPORT_KEYS

@@ -24,7 +24,7 @@ from specpriv_jax.settings.checks import check_layers
 from specpriv_jax.settings.schema import Config, EncoderConfig
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 _STATISTICS_IMAGES = 2048
 _PRINCIPAL_VALUES = 320_000_000  # pixel values that the principal start holds in memory

@@ -26,7 +26,7 @@ from specpriv_jax.paper import fourier
 from specpriv_jax.settings.schema import Config
 
 if TYPE_CHECKING:
-    from specpriv_jax.pipeline.task import Task
+    from specpriv_jax.pipeline.group import Task
 
 Array = jax.Array
 LOG_VARIANCE = -6.0  # a frozen network has no posterior, so the Indicator's samples are near codes

@@ -10,7 +10,7 @@ import numpy as np
 from specpriv_jax.common import metrics
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.pipeline.task import Task
+from specpriv_jax.pipeline.group import Task
 from specpriv_jax.releases import marking
 from specpriv_jax.releases.selection import active, by_psi
 
