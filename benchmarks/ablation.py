@@ -20,8 +20,8 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import autoencoder
-from specpriv_jax.pipeline.group import Task
-from specpriv_jax.pipeline.run import task_of
+from specpriv_jax.pipeline.run import group_of
+from specpriv_jax.releases.base import Task
 from specpriv_jax.settings.training import GanConfig
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -34,19 +34,21 @@ def retrained(task: Task, changes: dict[str, Any], loop: Loop) -> Stack:
     """The task's networks, with an autoencoder trained under these changed settings."""
     config = dataclasses.replace(task.config.autoencoder, **changes)
     model, rows = (
-        dataclasses.replace(task.stack.autoencoder, config=config),
-        task.corpus.splits.train,
+        dataclasses.replace(task.stack().autoencoder, config=config),
+        task.corpus().splits.train,
     )
-    statistics = task.stack.autoencoder_params["front_end"]
+    statistics = task.stack().autoencoder_params["front_end"]
     problem = autoencoder.Problem(model, statistics, len(rows), config.steps(len(rows)))
-    feed = Feed({"images": task.dataset.images}, rows, config.batch_size, task.seed("autoencoder"))
+    feed = Feed(
+        {"images": task.corpus().dataset.images}, rows, config.batch_size, task.seed("autoencoder")
+    )
     params = run_phase(autoencoder, problem, feed, loop)
-    return task.stack.replace(autoencoder=model, autoencoder_params=params)
+    return task.stack().replace(autoencoder=model, autoencoder_params=params)
 
 
 def measure(task: Task, stack: Stack) -> dict[str, float]:
     """How well whole codes give back the pictures, their edges, and the task's answer."""
-    images = task.dataset.images[task.validation_rows]
+    images = task.corpus().dataset.images[task.validation_rows]
     codes = map_rows(Stack.encode, stack, images)[0]
     decoded, originals = map_rows(Stack.decode, stack, codes), images / np.float32(255)
     return {
@@ -67,13 +69,14 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     options = parser.parse_args()
     devices.configure_process()
-    task = task_of(options.run, options.task)
-    found = {"spectrum and GAN": measure(task, task.stack)}
+    group = group_of(options.run, options.task)
+    (task,) = group.tasks
+    found = {"spectrum and GAN": measure(task, task.stack())}
     for name, changes in VARIANTS.items():
         (options.scratch / name).mkdir(parents=True, exist_ok=True)
         found[name] = measure(task, retrained(task, changes, Loop(name, options.scratch / name)))
         print(json.dumps(found), flush=True)
-        (task.folder.path / "ablation.json").write_text(json.dumps(found))
+        (group.folder.path / "ablation.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

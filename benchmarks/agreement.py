@@ -21,8 +21,9 @@ import specpriv_jax
 from specpriv_jax.client import Client
 from specpriv_jax.common.metrics import balanced_accuracy
 from specpriv_jax.engine import devices
-from specpriv_jax.pipeline.group import Task
-from specpriv_jax.pipeline.run import task_of
+from specpriv_jax.pipeline.group import TaskGroup
+from specpriv_jax.pipeline.releasing import open_release
+from specpriv_jax.pipeline.run import group_of
 
 
 @contextlib.contextmanager
@@ -37,15 +38,17 @@ def served(bundle: Path) -> Iterator[str]:
             server.terminate()
 
 
-def compare(task: Task, name: str, out: Path, limit: int | None) -> Iterator[dict[str, object]]:
+def compare(
+    task: TaskGroup, name: str, out: Path, limit: int | None
+) -> Iterator[dict[str, object]]:
     """A record for each task that the release serves."""
-    rows, release = task.corpus.splits.test[:limit], task.release(name)
+    rows, release = task.corpus.splits.test[:limit], open_release(task, name)
     specpriv_jax.export(task.run.path, out, task=task.name, release=name, force=True)
     client, photos = Client(out / "client"), task.corpus.originals(np.asarray, rows)
     with served(out / "server") as url:
         replies = [client.predict(photo, url) for photo in photos]
-    expected = release.answers(task, release.values(task, rows))
-    for member, ours in zip(task.members, expected.T, strict=True):
+    expected = release.answers(release.values(rows))
+    for member, ours in zip(task.tasks, expected.T, strict=True):
         labels = [
             reply.get("answers", {member.name: reply})[member.name]["label"] for reply in replies
         ]
@@ -69,7 +72,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="Use only the first test photos.")
     options = parser.parse_args()
     devices.configure_process()
-    task = task_of(options.run, options.tasks.split(","))
+    task = group_of(options.run, options.tasks.split(","))
     for name in options.releases or task.config.releases:
         with tempfile.TemporaryDirectory() as out:
             for record in compare(task, name, Path(out), options.limit):

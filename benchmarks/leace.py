@@ -18,7 +18,7 @@ from specpriv_jax.auditing.methods.releases import reconstruction, server_of
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.tally import Tally, examine
 from specpriv_jax.engine import devices
-from specpriv_jax.pipeline.run import task_of
+from specpriv_jax.pipeline.run import group_of
 
 
 def eraser(codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
@@ -38,13 +38,15 @@ def main() -> None:
         parser.add_argument(name)
     options = parser.parse_args()
     devices.configure_process()
-    task = task_of(options.run, options.tasks.split(","))
+    task = group_of(options.run, options.tasks.split(","))
     auditor = auditor_of(task, {}, full=False)
-    hidden = task.columns([options.hidden])
+    hidden = task.tasks[0].columns([options.hidden])
     rows = task.corpus.splits.train[(hidden[task.corpus.splits.train] >= 0).all(1)]
-    erased = (task.codes(auditor.sample.rows) @ eraser(task.codes(rows), hidden[rows])).astype("f4")
+    erased = (
+        task.tasks[0].codes(auditor.sample.rows) @ eraser(task.tasks[0].codes(rows), hidden[rows])
+    ).astype("f4")
     leace = Method("leace", None, {"params": {}}, lambda: erased, hide=(options.hidden,))
-    references = references_of(auditor, server_of(task, may_contact=False))
+    references = references_of(auditor, server_of(task.tasks, may_contact=False))
     tally = Tally(auditor)
     for method in (*references, reconstruction(task, auditor.sample), leace):
         tally.results[method.name] = examine(Examination(auditor, method))

@@ -18,9 +18,9 @@ import numpy as np
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.phases import indicator
-from specpriv_jax.pipeline.group import Task
-from specpriv_jax.pipeline.run import task_of
+from specpriv_jax.pipeline.run import group_of
 from specpriv_jax.releases import carriers, marking, selection
+from specpriv_jax.releases.base import Task
 from specpriv_jax.releases.indicator import build
 from specpriv_jax.settings.training import IndicatorConfig
 
@@ -33,7 +33,7 @@ def readings(task: Task) -> dict[str, indicator.Problem]:
 
     def problem(unit: float, start: Any = None, **choices: Any) -> indicator.Problem:
         config = dataclasses.replace(QUICK, **choices)
-        return indicator.Problem(config, task.serving_stack, STEPS, np.float32(unit), start)  # type: ignore[arg-type]
+        return indicator.Problem(config, task.responder(), STEPS, np.float32(unit), start)  # type: ignore[arg-type]
 
     share = BATCH / PAPERS_BATCH
     reductions = {
@@ -48,7 +48,7 @@ def readings(task: Task) -> dict[str, indicator.Problem]:
         for outputs in ("logits", "probabilities")
         for name, (distance, unit) in reductions.items()
     }
-    normal = np.random.default_rng(0).standard_normal(task.stack.latent, np.float32)
+    normal = np.random.default_rng(0).standard_normal(task.responder().latent, np.float32)
     preset = functools.partial(problem, share, distance="batch_sum")
     return found | {
         "logits, sum of squares, normal start": preset(normal),
@@ -62,12 +62,13 @@ def main() -> None:
     parser.add_argument("task")
     options = parser.parse_args()
     devices.configure_process()
-    task = task_of(options.run, options.task)
+    group = group_of(options.run, options.task)
+    (task,) = group.tasks
+    outcome, means = task.outcome(marking.INDICATOR), task.codes(task.train_rows)
 
     @functools.cache
     def score(kept: tuple[int, ...]) -> float:
-        policy = build(kept, task.codes(task.train_rows), None)
-        policy = policy.replace(carrier=carriers.make(task, policy, "sample"))
+        policy = build(kept, means, None).replace(carrier=carriers.sample(task))
         return task.score(task.answers(policy.received(task.codes(task.validation_rows))))
 
     def figures(name: str, beta: np.ndarray) -> dict[str, Any]:
@@ -75,13 +76,13 @@ def main() -> None:
         print(f"{name}: {len(kept)} marked, balanced accuracy {score(kept):.3f}", flush=True)
         return {"beta": np.abs(beta).tolist(), "balanced_accuracy": score(kept)}
 
-    found = {"preset": figures("preset", marking.beta_of(task))}
+    found = {"preset": figures("preset", outcome.params)}
     for name, problem in readings(task).items():
-        beta = marking.fit(task, problem, task.corpus.splits.train, task.seed(name), Loop())
+        beta = marking.fit(task, problem, task.corpus().splits.train, task.seed(name), Loop())
         found[name] = figures(name, beta)
-    active = selection.active(np.array(task.folder.indicator.results["kl"]))
+    active = selection.active(np.array(outcome.results["kl"]))
     report = {"active_dims": active, "readings": found}
-    (task.folder.path / "readings.json").write_text(json.dumps(report))
+    (group.folder.path / "readings.json").write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

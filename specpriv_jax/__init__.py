@@ -12,28 +12,28 @@ if TYPE_CHECKING:
     from specpriv_jax.auditing.entry import audit as audit
     from specpriv_jax.auditing.entry import evaluate as evaluate
     from specpriv_jax.auditing.report.comparison import compare as compare
-    from specpriv_jax.common.registry import register_release as register_release
     from specpriv_jax.deploy.exporting import export as export
-    from specpriv_jax.pipeline.configuring import configure as configure
     from specpriv_jax.pipeline.entry import train as train
-    from specpriv_jax.pipeline.group import Task as Task
+    from specpriv_jax.pipeline.resolving import configure as configure
     from specpriv_jax.pipeline.run import Run as Run
     from specpriv_jax.pipeline.run import load as load
     from specpriv_jax.releases.base import Policy as Policy
+    from specpriv_jax.releases.base import Task as Task
+    from specpriv_jax.releases.base import register_release as register_release
     from specpriv_jax.settings.release import ReleaseSettings as ReleaseSettings
 
 _HOMES = {
     "Policy": "releases.base",
     "ReleaseSettings": "settings.release",
     "Run": "pipeline.run",
-    "Task": "pipeline.group",
+    "Task": "releases.base",
     "audit": "auditing.entry",
     "compare": "auditing.report.comparison",
-    "configure": "pipeline.configuring",
+    "configure": "pipeline.resolving",
     "evaluate": "auditing.entry",
     "export": "deploy.exporting",
     "load": "pipeline.run",
-    "register_release": "common.registry",
+    "register_release": "releases.base",
     "train": "pipeline.entry",
 }
 __all__ = ["SpecprivError", *_HOMES]

@@ -36,24 +36,38 @@ def provider_of(kind, folder, given=None, **settings):
     return kind(Brief(TaskModelConfig(**settings), DATA, StageFolder(folder / "stage"), given))
 
 
+def opened(kind, folder, given=None, **settings):
+    return provider_of(kind, folder, given, **settings).open()
+
+
+def identity_of(kind, folder, given=None, **settings):
+    return provider_of(kind, folder, given, **settings).plan("hue", corpus_of, 0).custom
+
+
 def fitted(kind, folder, given=None, corpus=None, **settings):
-    """A provider with a finished stage, by the steps that the pipeline takes."""
+    """The task model of a finished stage, by the steps that the pipeline takes."""
     provider, corpus = provider_of(kind, folder, given, **settings), corpus or corpus_of()
-    stage, settings = provider.brief.stage, provider.brief.settings
-    kind.check(settings)
-    provider.classes("hue", corpus.dataset.labels["hue"])
-    stage.begin({"task_model": to_plain(settings), "custom": provider.identity()}, {})
-    stage.finish(provider.fit("hue", corpus, Loop(folder=stage.folder), 0), 0)
-    return provider
+    kind.check(TaskModelConfig(**settings))
+    provider.name_task(corpus.dataset.labels, "hue")
+    stage = provider.plan("hue", lambda: corpus, 0)
+    stored = {"task_model": to_plain(TaskModelConfig(**settings)), "custom": stage.custom}
+    stage.folder.begin(stored, {})
+    stage.folder.finish(stage.build(Loop(folder=stage.folder.folder)), 0)
+    return provider.open()
+
+
+def classes_of(kind, folder, corpus=None, **settings):
+    labels = (corpus or corpus_of()).dataset.labels
+    return provider_of(kind, folder, **settings).name_task(labels, "hue")[1]
 
 
 def margins(logits):
     return np.diff(logits)[:, 0]
 
 
-def gradient_of(provider):
+def gradient_of(model):
     """Of the first photo's margin, summed over each channel."""
-    network, params = provider.network()
+    network, params = model.network(False)
     photo = np.float32(PHOTOS[:1] / 255)
     return jax.jit(jax.grad(lambda x: jax.numpy.diff(network(params, x)).sum()))(photo).sum(
         (0, 1, 2)

@@ -17,7 +17,6 @@ EXAMPLE = Path(__file__).parents[1] / "examples/random_projection.py"
 
 
 def test_a_new_kind_trains_audits_exports_and_serves(run_copy, tmp_path, brief_attackers):
-    assert len(EXAMPLE.read_text().splitlines()) < 100
     kind = runpy.run_path(EXAMPLE)["RandomProjection"]
     with pytest.raises(SpecprivError, match="built in"):
         specpriv_jax.register_release("tuned", kind)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from support import command
+from support import command, phase_hashes
 
 import specpriv_jax
 from specpriv_jax.data import sprites
@@ -82,6 +82,21 @@ def test_runs_and_uploads_of_format_1_still_open(tmp_path, release):
     values = np.stack([run.from_bytes(bytes.fromhex(upload)) for upload in expected["uploads"]])
     np.testing.assert_allclose(run.protect(IMAGES), values, atol=1e-3)
     np.testing.assert_allclose(run.classify(run.restore(values)), expected["logits"], atol=1e-2)
+
+
+def test_a_stored_run_trains_further_and_its_releases_keep_their_hashes(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("run_format_1.zip"), tmp_path)
+    run, expected = tmp_path / "run", json.loads((tmp_path / "expected.json").read_text())
+    before = phase_hashes(run)
+    specpriv_jax.train({"releases.more": {"kind": "tuned", "bits": 3}}, run)
+    after = phase_hashes(run)
+    assert before.items() < after.items() and len(after) == len(before) + 1
+    for release in ("indicator", "tuned"):
+        upload, opened = (
+            bytes.fromhex(expected[release]["uploads"][0]),
+            specpriv_jax.load(run, release=release),
+        )
+        assert opened.upload_format.policy_hash == upload[1:9]
 
 
 def test_protect_follows_the_tuned_encoder_in_params(trained):

@@ -12,7 +12,7 @@ from specpriv_jax.auditing.methods.baselines import Baselines
 from specpriv_jax.auditing.report.schema import Point
 from specpriv_jax.auditing.scoring import Scorer
 from specpriv_jax.common.console import progress
-from specpriv_jax.releases.base import Curve, Variant
+from specpriv_jax.releases.abilities import Curve, Variant
 
 
 def measure(auditor: Auditor, scorer: Scorer, name: str, curve: Curve) -> list[Point]:

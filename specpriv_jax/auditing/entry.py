@@ -21,10 +21,12 @@ from specpriv_jax.common.console import say
 from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.encoders.base import Parts
 from specpriv_jax.nets.pure import Module
-from specpriv_jax.pipeline.layout import Tasks, as_names
+from specpriv_jax.pipeline.group import Supplied
+from specpriv_jax.pipeline.layout import TaskNames, as_names
 from specpriv_jax.pipeline.resolving import resolve
-from specpriv_jax.pipeline.run import Run, task_of
+from specpriv_jax.pipeline.run import Run, group_of
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.parse import merge
 from specpriv_jax.settings.sources import nest, read_explicit
@@ -35,7 +37,7 @@ Data = str | Path | Mapping[str, Any]
 def evaluate(
     run: str | Path | Run,
     *,
-    task: Tasks = None,
+    task: TaskNames = None,
     data: Data | None = None,
     full: bool = False,
     images: bool | None = None,
@@ -65,7 +67,7 @@ def evaluate(
       task_model: Likewise, a function.
     """
     own = as_attackers(attackers)
-    opened = task_of(run, task, encoder=encoder, decoder=decoder, task_model=task_model, data=data)
+    opened = group_of(run, task, Supplied(Parts(encoder, decoder), task_model, data=data))
     with opened.run.locked():
         if images is None:
             images = sources.is_built_in(opened.config.data, opened.corpus.dataset)
@@ -80,7 +82,7 @@ def audit(
     run: str | Path | Run | None = None,
     *,
     data: Data | None = None,
-    task: Tasks = None,
+    task: TaskNames = None,
     config: str | Path | Mapping[str, Any] | None = None,
     attackers: Mapping[str, Any] | None = None,
 ) -> Report:
@@ -100,8 +102,8 @@ def audit(
             raise SpecprivError(
                 "A run has its own settings and data; pass neither config nor arrays."
             )
-        opened = task_of(run, task, data=data)
-        auditor, server = auditor_of(opened, own, False), releases.server_of(opened, False)
+        opened = group_of(run, task, Supplied(data=data))
+        auditor, server = auditor_of(opened, own, False), releases.server_of(opened.tasks, False)
         return _audit(fn, auditor, references_of(auditor, server), server)
     if data is None and config is None:
         raise SpecprivError("audit needs a run, or data, or a config that names its data.")

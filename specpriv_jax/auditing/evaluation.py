@@ -26,16 +26,17 @@ from specpriv_jax.common.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.pipeline.group import Task
-from specpriv_jax.releases.base import Curve, Gallery
+from specpriv_jax.pipeline.group import TaskGroup
+from specpriv_jax.pipeline.releasing import open_release
+from specpriv_jax.releases.abilities import Curve, Gallery
 
 
-def auditor_of(task: Task, attackers: Mapping[str, Attacker], full: bool) -> Auditor:
+def auditor_of(task: TaskGroup, attackers: Mapping[str, Attacker], full: bool) -> Auditor:
     """The auditor of a run's task, with its caches in the run."""
     sample = Sample(task.dataset, task.corpus.splits, task.config.audit)
     lenses = named_lenses(sample, task.corpus, task.config.data) + releases.own_lenses(task, sample)
     shared = [task.corpus.key, task.encoder.stage.hash, [lens.key for lens in lenses]]
-    servers = [(one.provider_stage, one.lookup_stage) for one in task.members]
+    servers = [(one.folder.task_model, one.lookup_stage) for one in task.members]
     models = [stage and stage.hash for pair in servers for stage in pair]
     tasks = [member.name for member in task.members]
     return Auditor(
@@ -59,16 +60,16 @@ def references_of(auditor: Auditor, server: Server) -> list[Method]:
 class Evaluation:
     """Without `auditor.full`, a slow part is still included if an earlier audit left it cached."""
 
-    def __init__(self, task: Task, auditor: Auditor) -> None:
+    def __init__(self, task: TaskGroup, auditor: Auditor) -> None:
         self.task, self.auditor, self.sample = task, auditor, auditor.sample
         self.tally = Tally(auditor)
-        self.server = releases.server_of(task, may_contact=auditor.full)
+        self.server = releases.server_of(task.tasks, may_contact=auditor.full)
         names = sorted(task.config.releases, key=lambda name: name != task.config.default_release)
-        self.releases = [task.release(name) for name in names]
+        self.releases = [open_release(task, name) for name in names]
         self.baselines = Baselines(
             self.sample, self.server, auditor.tasks, auditor.private, auditor.cache
         )
-        released = [releases.released(task, self.sample, release) for release in self.releases]
+        released = [releases.released(self.sample, release) for release in self.releases]
         whole = releases.reconstruction(task, self.sample)
         self.own = [*references_of(auditor, self.server), whole, *released]
         carried = {method.name: method for method in released if method.carrier}
@@ -124,7 +125,7 @@ class Evaluation:
         return report
 
     def _announce(self, defence_count: int) -> None:
-        remote = sum(member.provider.is_remote for member in self.task.members)
+        remote = sum(member.model.is_remote for member in self.task.members)
         if remote and self.auditor.full:
             sets = self.baselines.sent + defence_count
             count = remote * sets * len(self.sample.places(self.sample.parts.test))
@@ -135,7 +136,7 @@ class Evaluation:
 
     def _examine_together(self, examinations: list[Examination]) -> None:
         """Attacks the uploads side by side. `_examine` then finds the results in the cache."""
-        _ = self.sample.targets, self.task.codes(self.sample.rows[:1])
+        _ = self.sample.targets, self.task.posterior(self.sample.rows[:1])
         devices.side_by_side([each.findings for each in examinations])
         for examination in examinations:
             self._examine(examination)
@@ -179,7 +180,7 @@ class Evaluation:
         """Each curve comes from the first release that offers it, among those that hide least."""
         offered: dict[str, Curve] = {}
         for release in sorted(self.releases, key=lambda release: len(release.config.hide)):
-            offered = release.curves(self.task) | offered
+            offered = release.curves() | offered
         found: dict[str, Any] = dict.fromkeys(offered)
 
         def measure(name: str) -> None:
@@ -210,7 +211,7 @@ class Evaluation:
             found.append(Gallery("Lookalikes", note, original | alike))
         if names:
             rows = self.sample.rows[self.auditor.shown]
-            in_order = map(self.task.release, self.task.config.releases)
-            offered = (release.galleries(self.task, rows) for release in in_order)
+            in_order = (open_release(self.task, name) for name in self.task.config.releases)
+            offered = (release.galleries(rows) for release in in_order)
             found += next(filter(None, offered), [])
         return found

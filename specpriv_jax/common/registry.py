@@ -1,16 +1,11 @@
-"""The kinds of encoder, task model and release. A new kind is one module and one line here."""
+"""Kinds by name: of encoder, of task model and of release."""
 
 import importlib.metadata
 import pkgutil
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from specpriv_jax.errors import SpecprivError, unknown
-
-if TYPE_CHECKING:
-    from specpriv_jax.models.encoders.base import Encoder
-    from specpriv_jax.models.providers.base import Provider
-    from specpriv_jax.releases.base import ReleaseKind
 
 T = TypeVar("T")
 
@@ -47,38 +42,3 @@ class Registry(Generic[T]):
             raise unknown(f"value of {setting}", name, self._kinds)
         kind = self._kinds[name]
         return pkgutil.resolve_name(kind) if isinstance(kind, str) else kind
-
-
-ENCODERS: "Registry[type[Encoder]]" = Registry(
-    "specpriv_jax.encoders",
-    {
-        "autoencoder": "specpriv_jax.models.encoders.autoencoder:Trained",
-        "pretrained": "specpriv_jax.models.encoders.pretrained:Pretrained",
-    },
-)
-PROVIDERS: "Registry[type[Provider]]" = Registry(
-    "specpriv_jax.providers",
-    {
-        "cnn": "specpriv_jax.models.providers.trained:Trained",
-        "resnet18": "specpriv_jax.models.providers.trained:Trained",
-        "function": "specpriv_jax.models.providers.function:Function",
-        "onnx": "specpriv_jax.models.providers.graph:OnnxModel",
-        "probe": "specpriv_jax.models.providers.probe:Probe",
-        "recorded": "specpriv_jax.models.providers.recorded:Recorded",
-        "remote": "specpriv_jax.models.providers.remote:Remote",
-    },
-)
-RELEASES: "Registry[ReleaseKind]" = Registry(
-    "specpriv_jax.releases",
-    {
-        "indicator": "specpriv_jax.releases.indicator:IndicatorPolicy",
-        "tuned": "specpriv_jax.releases.tuned:TunedPolicy",
-        "projected": "specpriv_jax.releases.projected:ProjectedPolicy",
-        "scrubbed": "specpriv_jax.releases.scrubbed:ScrubbedPolicy",
-    },
-)
-
-
-def register_release(name: str, kind: "ReleaseKind") -> None:
-    """Makes `kind: NAME` a kind of release in this process. See docs/extending.md."""
-    RELEASES.add(name, kind)

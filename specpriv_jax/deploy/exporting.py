@@ -12,9 +12,11 @@ from specpriv_jax.client.vetting import vet
 from specpriv_jax.deploy import graphs
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.pipeline.group import Task
-from specpriv_jax.pipeline.layout import Tasks
-from specpriv_jax.pipeline.run import Run, task_of
+from specpriv_jax.pipeline.group import TaskGroup
+from specpriv_jax.pipeline.layout import TaskNames
+from specpriv_jax.pipeline.lookup import holds_training_photos
+from specpriv_jax.pipeline.releasing import open_release
+from specpriv_jax.pipeline.run import Run, group_of
 from specpriv_jax.releases.fitted import Release
 
 MAX_ACCURACY_LOSS = 0.15
@@ -37,7 +39,7 @@ def export(
     run: str | Path | Run,
     out: str | Path,
     *,
-    task: Tasks = None,
+    task: TaskNames = None,
     release: str | None = None,
     force: bool = False,
 ) -> None:
@@ -53,18 +55,17 @@ def export(
       force: Allows somebody's picture in the server, a release that is far below `raw` or can never
         answer some class, or replacing another export.
     """
-    opened, folder = task_of(run, task), Path(out).expanduser()
-    chosen = opened.release(release or (run.release if isinstance(run, Run) else None))
+    opened, folder = group_of(run, task), Path(out).expanduser()
+    chosen = open_release(opened, release or (run.release if isinstance(run, Run) else None))
     if not chosen.format.length:
         raise SpecprivError(f"Release {chosen.name} keeps no dimension, so it can answer nothing.")
     objections = _objections(opened, chosen) + _occupants(folder, chosen)
     if objections and not force:
         raise SpecprivError(f"{' '.join(objections)} Pass --force to export it anyway.")
-    version = graphs.version_for(opened)
-    client = graphs.client_side(opened, chosen, version)
+    client = graphs.client_side(opened, chosen)
     for name, graph in client.files.items():
         vet(graph, f"The client's {name}")
-    server = graphs.server_side(opened, chosen, version)
+    server = graphs.server_side(opened, chosen)
     if POLICY in client.files:
         policy = graphs.policy_file(client.manifest, client.files[POLICY])
         server.files[POLICY_FILE] = policy
@@ -73,25 +74,22 @@ def export(
     replace_folders(folder, contents, is_ours=_is_exported)
 
 
-def _objections(task: Task, release: Release) -> list[str]:
+def _objections(group: TaskGroup, release: Release) -> list[str]:
     """Why the release should not be shipped."""
-    found = [
-        f"Release {release.name} {x}" for x in release.policy.objections(task, release.results)
-    ]
+    found = [f"Release {release.name} {x}" for x in release.description.objections]
     results, upload = release.results, release.format
-    for member in task.members:
-        stage = member.lookup_stage
-        if stage and stage.results["pictures"] == "training" and member.provider.export(True):
+    for member in group.members:
+        if member.model.export and holds_training_photos(member):
             found.append(
                 f"The server for {member.name} would hold photos from the training data. Name a "
                 "folder of public pictures as gallery.source instead."
             )
-        raw = member.provider_stage.results["validation_balanced_accuracy"]
+        raw = member.folder.task_model.results["validation_balanced_accuracy"]
         mean = results["validation_balanced_accuracy"]
         score = results.get("validation_by_task", {}).get(member.name, mean)
         if upload.epsilon is not None:  # an upload drawn at random scores chance
             keep = float(keep_probability(upload.count, upload.epsilon))
-            score = keep * score + (1 - keep) / len(member.classes)
+            score = keep * score + (1 - keep) / len(member.task.classes)
         if score < raw - MAX_ACCURACY_LOSS:
             found.append(
                 f"Release {release.name} has balanced accuracy {score:.3f} for {member.name} on "

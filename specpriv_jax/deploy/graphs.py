@@ -1,6 +1,7 @@
 """A release as ONNX graphs: the client's, and the server's for each task."""
 
 import base64
+import functools
 import hashlib
 import json
 from typing import NamedTuple
@@ -13,11 +14,14 @@ from specpriv_jax.client.manifest import ENCODER, PLAIN_STEPS, POLICY, ManifestF
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.providers.base import Served
-from specpriv_jax.pipeline.group import Task
+from specpriv_jax.nets import probing
+from specpriv_jax.pipeline.group import Member, TaskGroup
+from specpriv_jax.releases import abilities
+from specpriv_jax.releases.abilities import OwnEncoder
 from specpriv_jax.releases.fitted import Release
 
 Array = jax.Array
-_PROBES = 16
+_FORMAT_VERSION, _PROBES = 2, 16
 
 
 class Side(NamedTuple):
@@ -27,41 +31,25 @@ class Side(NamedTuple):
     files: dict[str, bytes]
 
 
-def version_for(task: Task) -> int:
-    """The oldest bundle format that can hold the task's releases, so that most clients read it."""
-    if len(task.members) > 1 or task.stack.lookup is not None:
-        return 2
-    served = task.provider.export()
-    return 1 if served and isinstance(served.model, bytes) and served.output is None else 2
-
-
-def client_side(task: Task, release: Release, version: int) -> Side:
-    """Format 2 keeps an encoder that tasks share apart from the policy."""
-    stack, policy = task.members[0].stack, release.policy
-
-    def protect(images: Array) -> Array:
-        return policy.protect(policy.encode(stack, images))
-
-    if version > 1 and policy.shares_encoder:
-        files = {ENCODER: task.encoder.export(), POLICY: _policy_graph(task, release)}
+def client_side(group: TaskGroup, release: Release) -> Side:
+    """An encoder that all releases share is kept apart from the policy."""
+    if isinstance(release.policy, OwnEncoder):
+        files = {ENCODER: _own_encoder(group, release)}
     else:
-        files = {ENCODER: to_onnx(protect, task.probes, ("images", "values"))[0]}
-    return Side(_client_manifest(task, release, version, files), files)
+        files = {ENCODER: group.encoder.export(), POLICY: _policy_graph(group, release)}
+    return Side(_client_manifest(group, release, files), files)
 
 
-def server_side(task: Task, release: Release, version: int) -> Side:
+def server_side(group: TaskGroup, release: Release) -> Side:
     """Each task's graphs, from uploaded values to scores."""
-    values = np.asarray(release.policy.protect(_encoded_probes(task, release)))
-    files: dict[str, bytes] = {}
-    entries = []
-    for index, member in enumerate(task.members):
-        entry, graphs = _steps(member, release, index, values, several=len(task.members) > 1)
-        entries.append(entry)
-        files |= graphs
-    manifest = _manifest(task, release, version, "server", files)
-    if version > 1:
-        manifest["tasks"] = entries
-    return Side(manifest, files)
+    policy, stack = release.policy, group.members[0].stack
+    if isinstance(policy, OwnEncoder):
+        values = policy.protect(jax.jit(policy.encode)(stack, _image_probes(group)))
+    else:
+        values = policy.protect(probing.codes(stack.latent, _PROBES))
+    steps = [_steps(member, release, np.asarray(values)) for member in group.members]
+    files = {name: graph for _, graphs in steps for name, graph in graphs.items()}
+    return Side(_manifest(group, release, "server", files, [entry for entry, _ in steps]), files)
 
 
 def policy_file(manifest: ManifestFields, graph: bytes) -> bytes:
@@ -69,54 +57,55 @@ def policy_file(manifest: ManifestFields, graph: bytes) -> bytes:
     return json.dumps({"manifest": manifest, "graph": base64.b64encode(graph).decode()}).encode()
 
 
-def policy_bytes(task: Task, release: Release) -> int | None:
+def policy_bytes(group: TaskGroup, release: Release) -> int | None:
     """What a client that holds the encoder must fetch. None if it cannot be exported."""
     if not release.format.length:
         return None
     try:
-        version = version_for(task)
-        if version == 1 or not release.policy.shares_encoder:  # the two are one graph
-            return len(client_side(task, release, version).files[ENCODER])
-        files = {ENCODER: b"", POLICY: _policy_graph(task, release)}
+        if isinstance(release.policy, OwnEncoder):
+            return len(_own_encoder(group, release))
+        files = {ENCODER: b"", POLICY: _policy_graph(group, release)}
     except SpecprivError:
         return None
-    return len(policy_file(_client_manifest(task, release, version, files), files[POLICY]))
+    return len(policy_file(_client_manifest(group, release, files), files[POLICY]))
 
 
-def _code_probes(task: Task) -> np.ndarray:
-    shape = (_PROBES, task.members[0].stack.latent)
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+def _image_probes(group: TaskGroup) -> np.ndarray:
+    framing = group.encoder.preprocessing
+    return probing.pictures((framing.size, framing.size, framing.channels), _PROBES)
 
 
-def _encoded_probes(task: Task, release: Release) -> Array | np.ndarray:
-    if release.policy.shares_encoder:
-        return _code_probes(task)
-    return jax.jit(release.policy.encode)(task.members[0].stack, task.probes)
+def _own_encoder(group: TaskGroup, release: Release) -> bytes:
+    def protect(images: Array) -> Array:
+        return release.policy.protect(abilities.encode(release.policy, stack, images))
+
+    stack = group.members[0].stack
+    return to_onnx(protect, _image_probes(group), ("images", "values"))[0]
 
 
-def _policy_graph(task: Task, release: Release) -> bytes:
-    return to_onnx(lambda z: release.policy.protect(z), _code_probes(task), ("codes", "values"))[0]
+def _policy_graph(group: TaskGroup, release: Release) -> bytes:
+    probes = probing.codes(group.encoder.network()[0].latent, _PROBES)
+    return to_onnx(lambda z: release.policy.protect(z), probes, ("codes", "values"))[0]
 
 
 def _steps(
-    task: Task, release: Release, index: int, values: np.ndarray, several: bool
+    member: Member, release: Release, values: np.ndarray
 ) -> tuple[TaskFields, dict[str, bytes]]:
     """One task's entry in the manifest, and its graphs by name."""
-    stack, served = task.stack, task.provider.export(framed=task.stack.lookup is not None)
-    decoder, model, scores = (f"{index}.{name}" if several else name for name in PLAIN_STEPS)
-    entry = TaskFields(name=task.name, classes=list(task.classes), scores=scores)
+    prefix = f"{member.place}." if len(member.group.members) > 1 else ""
+    decoder, model, scores = (prefix + name for name in PLAIN_STEPS)
+    entry = TaskFields(name=member.name, classes=list(member.task.classes), scores=scores)
+    respond = functools.partial(release.policy.respond, member.responder)
 
     def stored_scores(sent: Array) -> Array:
-        policy, own = release.policy.part(index, sent)
-        return jax.nn.softmax(policy.answer(stack, own))
-
-    if served is None:  # the model cannot come along, so its answers on the pictures do
-        return entry, {scores: to_onnx(stored_scores, values, ("values", "scores"))[0]}
+        return jax.nn.softmax(respond(sent).logits())
 
     def decode(sent: Array) -> Array:
-        policy, own = release.policy.part(index, sent)
-        return served.prepare(policy.restore(stack, own))
+        return member.model.view.prepare(respond(sent).pictures(), not member.responder.decodes)
 
+    if member.model.export is None:  # the model cannot come along, so its stored answers do
+        return entry, {scores: to_onnx(stored_scores, values, ("values", "scores"))[0]}
+    served = member.model.export()
     graphs = {decoder: to_onnx(decode, values, ("values", "inputs"))[0], scores: _scores(served)}
     entry["decoder"] = decoder
     if isinstance(served.model, bytes):
@@ -134,29 +123,25 @@ def _scores(served: Served) -> bytes:
     return to_onnx(lambda x: jax.nn.softmax(served.logits(x)), probes, names)[0]
 
 
-def _client_manifest(
-    task: Task, release: Release, version: int, files: dict[str, bytes]
-) -> ManifestFields:
-    manifest = _manifest(task, release, version, "client", files)
-    manifest["preprocessing"] = task.encoder.preprocessing.describe()
-    if version > 1:
-        manifest["tasks"] = [
-            TaskFields(name=member.name, classes=list(member.classes)) for member in task.members
-        ]
+def _client_manifest(group: TaskGroup, release: Release, files: dict[str, bytes]) -> ManifestFields:
+    tasks = [TaskFields(name=task.name, classes=list(task.classes)) for task in group.tasks]
+    manifest = _manifest(group, release, "client", files, tasks)
+    manifest["preprocessing"] = group.encoder.preprocessing.describe()
     return manifest
 
 
 def _manifest(
-    task: Task, release: Release, version: int, side: str, files: dict[str, bytes]
+    group: TaskGroup, release: Release, side: str, files: dict[str, bytes], tasks: list[TaskFields]
 ) -> ManifestFields:
     manifest = ManifestFields(
-        format_version=version,
+        format_version=_FORMAT_VERSION,
         side=side,
-        task=task.name,
+        task=group.name,
         release=release.name,
         upload=bundle.describe(release.format),
         files={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+        tasks=tasks,
     )
-    if len(task.members) == 1:
-        manifest["classes"] = list(task.classes)
+    if len(tasks) == 1:
+        manifest["classes"] = tasks[0]["classes"]
     return manifest

@@ -17,7 +17,8 @@ from specpriv_jax.common.files import write_bytes, writing
 from specpriv_jax.data.cells import folded
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.pipeline.lookup import holds_training_photos
-from specpriv_jax.pipeline.run import Run, task_of
+from specpriv_jax.pipeline.releasing import open_release
+from specpriv_jax.pipeline.run import Run, group_of
 
 _BATCH = 32
 _MAX_STEM_BYTES = 255 - len(".upload")  # file systems allow names of 255
@@ -66,12 +67,10 @@ def _packer(run: Run) -> Callable[[Path, np.ndarray], bytes]:
 
 def _tasks_to_show(run: Run) -> list[str]:
     """The tasks whose server's pictures are made of no training photo. The others are named."""
-    task, shown = task_of(run), []
-    results = task.folder.release(run.release).results
-    parts = results.get("parts", [results] * len(task.members))
-    for member, part in zip(task.members, parts, strict=True):
-        on_sample = member.lookup_stage is None and part.get("carrier") == "sample"
-        if on_sample or holds_training_photos(member):
+    group, shown = group_of(run), []
+    on_sample = open_release(group, run.release).description.shows_photo
+    for member in group.members:
+        if (on_sample and member.responder.decodes) or holds_training_photos(member):
             say(f"The server's view for {member.name} shows a training photo, so it is left out.")
         else:
             shown.append(member.name)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 
 import jax
@@ -61,6 +62,30 @@ def map_rows(
                     output[start : start + count] = flat[:count]
             bar.update(count)
     return jax.tree.unflatten(structure, outputs)
+
+
+class RowCache:
+    """`compute(rows)` gives an array with a row for each. No row is ever computed twice."""
+
+    def __init__(self, compute: Callable[[np.ndarray], np.ndarray], count: int) -> None:
+        self._compute = compute
+        self._known = np.zeros(count, bool)
+        self._values: np.ndarray | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        with self._lock:
+            missing = np.unique(rows[~self._known[rows]])
+            if self._values is None:
+                missing = np.union1d(missing, [0]) if not len(missing) else missing
+                first = self._compute(missing)
+                # The operating system backs only the pages that are written to.
+                self._values = np.empty((len(self._known), *first.shape[1:]), first.dtype)
+                self._values[missing] = first
+            elif len(missing):
+                self._values[missing] = self._compute(missing)
+            self._known[missing] = True
+            return self._values[rows]
 
 
 def _widened(batch: np.ndarray, slices: int) -> np.ndarray:

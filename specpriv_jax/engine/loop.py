@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from specpriv_jax.engine import devices, hosts
 from specpriv_jax.engine.dispatch import Dispatcher, Step
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.journal import Journal, Watcher, flat_record, tensorboard
+from specpriv_jax.engine.optimizers import Optimizer
 from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.training import RuntimeConfig
@@ -42,6 +43,7 @@ class Loop:
 
     Every process must run a `shared` loop together; any other uses this process's devices alone.
     `on_metrics` gets a flat record for each line of metrics: `stage`, `step` and each metric.
+    `optimizers` replace those fields of the problem that `run_phase` is given.
     """
 
     name: str | None = None
@@ -49,6 +51,7 @@ class Loop:
     runtime: RuntimeConfig = dataclasses.field(default_factory=RuntimeConfig)
     shared: bool = False
     on_metrics: Watcher | None = None
+    optimizers: Mapping[str, Optimizer] = dataclasses.field(default_factory=dict)
 
     def run(self, step: Step, problem: PyTree, state: PyTree, feed: Feed, steps: int) -> PyTree:
         """Trains up to step `steps`, from the folder's last checkpoint if it has one."""
@@ -166,6 +169,7 @@ def run_phase(
     An extra that only sets the starting values may be a function that makes it. A loop that resumes
     never calls it: `init` is traced for its shapes alone, with None in that place.
     """
+    problem = problem.replace(**loop.optimizers)
     if loop.resumes():
         given = [None if callable(extra) else extra for extra in extras]
         shapes = jax.eval_shape(phase.init, problem, jax.random.key(0), *given)

@@ -8,7 +8,6 @@ import platform
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -18,6 +17,7 @@ from specpriv_jax.engine import checkpoints, devices, records
 from specpriv_jax.engine.journal import CHECKPOINTS
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import FORMAT_VERSION, Environment, Results, Settings, StageRecord
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 
 RECORD = "phase.json"
@@ -27,7 +27,7 @@ _LIBRARIES = (
 )
 # MIGRATIONS[n] takes a stage's record and its weights of architecture n + 1 to architecture n + 2.
 # To change how weights are laid out, append one; that raises the version.
-MIGRATIONS: list[Callable[[StageRecord, Any], Any]] = []
+MIGRATIONS: list[Callable[[StageRecord, PyTree], PyTree]] = []
 
 
 def architecture_version() -> int:
@@ -101,7 +101,7 @@ class StageFolder:
         record = {**self.record, "hash": outcome, "results": results, "seconds": round(seconds, 1)}
         write_json(self.folder / RECORD, record)
 
-    def params(self) -> Any:
+    def params(self) -> PyTree:
         """The last checkpoint's weights, laid out as today's networks take them."""
         params = checkpoints.load(self.folder / CHECKPOINTS).get("params", {})
         version = self.record["architecture_version"] if self.begun else architecture_version()
@@ -109,7 +109,7 @@ class StageFolder:
             params = migrate(self.record, params)
         return params
 
-    def save(self, params: Any) -> None:
+    def save(self, params: PyTree) -> None:
         """Stores the outcome of an unfinished stage that has no steps to resume."""
         shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
         checkpoints.save(self.folder / CHECKPOINTS, 1, {"params": params})
@@ -131,7 +131,8 @@ class Stage:
       work: Leaves a checkpoint in the folder, by the loop or by `save`, and returns the results.
       sections: The dotted names of the settings that the outcome depends on.
       custom: Names for the user's own code or weights, where they were given.
-      shared: Whether every process joins in. Otherwise the leader alone builds it.
+      problem: Gives the `Problem` of a stage that trains a phase. Every process joins in such a
+        stage, and the leader alone builds any other.
       is_edited: Whether code that only shows itself on a finished stage's outcome has changed.
     """
 
@@ -140,7 +141,7 @@ class Stage:
     work: Callable[[Loop], Results]
     sections: tuple[str, ...]
     custom: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    shared: bool = False
+    problem: Callable[[], PyTree] | None = None
     is_edited: Callable[[StageFolder], bool] = lambda finished: False
 
     def build(self, loop: Loop) -> Results:

@@ -1,13 +1,21 @@
 """The frozen networks of one task, as a pytree that jitted functions take as an argument."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from flax import struct
 from jax import Array
 
 from specpriv_jax.engine.trees import PyTree
-from specpriv_jax.nets.lookup import Lookup
+
+
+class Serving(Protocol):
+    """As much of a `Stack` as it takes to follow gradients from the answer to the code."""
+
+    @property
+    def latent(self) -> int: ...
+
+    def serve(self, z: Array) -> Array: ...
 
 
 class Stack(struct.PyTreeNode):
@@ -17,14 +25,12 @@ class Stack(struct.PyTreeNode):
       autoencoder: The encoder's network: a hashable object with `latent`, `size` and
         `encode(params, images)`. One that is trained here also has `decode(params, z)`.
       classifier: A hashable function (params, images) -> logits.
-      lookup: Stands in for the decoder where there is none, or the task model has no gradients.
     """
 
     autoencoder: Any = struct.field(pytree_node=False)
     classifier: Callable[[PyTree, Array], Array] = struct.field(pytree_node=False)
     autoencoder_params: PyTree
     classifier_params: PyTree
-    lookup: Lookup | None = None
 
     @property
     def latent(self) -> int:
@@ -37,18 +43,12 @@ class Stack(struct.PyTreeNode):
 
     def decode(self, z: Array) -> Array:
         """The pictures in [0, 1] that the server makes of codes (n, latent)."""
-        if self.lookup is None:
-            return self.autoencoder.decode(self.autoencoder_params, z)
-        return self.lookup.pictures_at(self.lookup.slots(z))
+        return self.autoencoder.decode(self.autoencoder_params, z)
 
     def classify(self, images: Array) -> Array:
         """The task model's logits (n, classes)."""
         return self.classifier(self.classifier_params, images)
 
     def serve(self, z: Array) -> Array:
-        """TM(Dec(z)) in a differentiable form: with a lookup, the imitation's logits."""
-        return self.classify(self.decode(z)) if self.lookup is None else self.lookup.imitate(z)
-
-    def answer(self, z: Array) -> Array:
-        """The logits (n, classes) that the server really gives for codes (n, latent)."""
-        return self.serve(z) if self.lookup is None else self.lookup.logits_at(self.lookup.slots(z))
+        """TM(Dec(z)): the logits (n, classes) for codes (n, latent)."""
+        return self.classify(self.decode(z))

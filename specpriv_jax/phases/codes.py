@@ -14,7 +14,7 @@ from jax import Array
 from specpriv_jax.engine import optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.optimizers import Metrics, Optimizer, State
-from specpriv_jax.nets.stack import Stack
+from specpriv_jax.nets.stack import Serving
 from specpriv_jax.paper import splice
 from specpriv_jax.settings.training import OptimizerConfig
 
@@ -30,7 +30,7 @@ class CodeBatch(TypedDict):
 class Problem(struct.PyTreeNode):
     """What stays fixed while the table is fitted."""
 
-    stack: Stack
+    stack: Serving
     start: Array  # the table to start from
     kept: np.ndarray  # a mask of the dimensions that come from the example, not the table
     steps: int = struct.field(pytree_node=False)

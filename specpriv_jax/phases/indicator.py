@@ -17,7 +17,7 @@ from specpriv_jax.engine import devices, optimizers
 from specpriv_jax.engine.backend.slicing import sliced_mean
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.optimizers import Metrics, Optimizer, State
-from specpriv_jax.nets.stack import Stack
+from specpriv_jax.nets.stack import Serving
 from specpriv_jax.paper import vae
 from specpriv_jax.paper.indicator import (
     calibrate,
@@ -49,11 +49,11 @@ class PosteriorBatch(TypedDict):
 class Problem(struct.PyTreeNode):
     """The distance is measured in `unit`s, so that lambda is in effect `config.lam * unit`.
 
-    `config.lam` and `config.delta` may be traced. Of the `stack` it needs `latent` and `serve`.
+    `config.lam` and `config.delta` may be traced.
     """
 
     config: IndicatorConfig
-    stack: Stack
+    stack: Serving
     steps: int = struct.field(pytree_node=False)
     unit: float = 1.0
     start: Array | None = None

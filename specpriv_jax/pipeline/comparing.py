@@ -1,12 +1,12 @@
 """How the settings of a request depart from those that a run or a stage has stored."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from specpriv_jax.engine.records import Settings
 from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.nets import probing
-from specpriv_jax.settings.parse import flatten, parse, to_plain
+from specpriv_jax.pipeline.checks import parse_config
+from specpriv_jax.settings.parse import flatten, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import nest
 from specpriv_jax.settings.task_model import TRANSPORT_KEYS
@@ -19,7 +19,7 @@ def sections_of(config: Config, names: Iterable[str]) -> Settings:
     """The sections of `config` that have these dotted names, as records hold them."""
     chosen = {}
     for name in names:
-        value: Any = to_plain(config)
+        value = to_plain(config)
         for part in name.split("."):
             value = value[part]
         chosen[name] = value
@@ -29,7 +29,7 @@ def sections_of(config: Config, names: Iterable[str]) -> Settings:
 def differences(stored: Settings, config: Config) -> list[str]:
     """Each stored setting that `config` changes, in words."""
     sections = {key: value for key, value in stored.items() if key != "custom"}
-    complete = to_plain(parse(Config, sections))
+    complete = to_plain(parse_config(sections))
     before, now = flatten({key: complete[key] for key in sections}), flatten(to_plain(config))
     found = [
         f"{key}={now[key]} (trained with {value})"

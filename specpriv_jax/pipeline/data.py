@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,14 +19,14 @@ ARRAYS = "<arrays>"  # `data.source` of a run that holds its own copy of the use
 NEW_DATA = ".new-data"  # where arrays wait in a run until they are accepted
 
 
-def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, Any]) -> Path:
+def keep_arrays(run: RunFolder, config: DataConfig, data: Mapping[str, object]) -> Path:
     """Decodes the arrays beside the run's own copy; `adopt` replaces that if they are accepted."""
     folder = run.path / NEW_DATA
     shutil.rmtree(folder, ignore_errors=True)
     return _decode_arrays(config, data, folder)
 
 
-def _decode_arrays(config: DataConfig, data: Mapping[str, Any], folder: Path) -> Path:
+def _decode_arrays(config: DataConfig, data: Mapping[str, object], folder: Path) -> Path:
     preprocessing = sources.preprocessing_of(config)
     cache.write(arrays.read(data, config), preprocessing, config.max_images, folder)
     return folder
@@ -53,7 +52,7 @@ def locate(run: RunFolder, config: DataConfig) -> Path:
 
 
 def open_corpus(
-    run: RunFolder, config: DataConfig, given: str | Path | Mapping[str, Any] | None = None
+    run: RunFolder, config: DataConfig, given: str | Path | Mapping[str, object] | None = None
 ) -> Corpus:
     """The data that the run was trained on. `given` is where it is now, or the user's arrays."""
     if isinstance(given, str | Path):

@@ -1,48 +1,52 @@
 """`specpriv_jax.train`."""
 
 import contextlib
-import dataclasses
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from jax import Array
 
 from specpriv_jax.common.console import say
-from specpriv_jax.common.registry import PROVIDERS
 from specpriv_jax.data import overview
 from specpriv_jax.data.sources import named_by_user
 from specpriv_jax.engine import devices, hosts
+from specpriv_jax.engine.journal import Watcher
+from specpriv_jax.engine.optimizers import Optimizer
+from specpriv_jax.engine.records import Settings
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.providers.base import Given
+from specpriv_jax.models.encoders.base import Parts
+from specpriv_jax.models.providers.base import PROVIDERS, Given, OwnProvider
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline import planning
 from specpriv_jax.pipeline.data import ARRAYS, NEW_DATA
-from specpriv_jax.pipeline.group import Supplied, Task
-from specpriv_jax.pipeline.layout import RunFolder, Tasks, as_names
+from specpriv_jax.pipeline.group import Supplied, TaskGroup
+from specpriv_jax.pipeline.layout import RunFolder, TaskNames, as_names
 from specpriv_jax.pipeline.run import Run
 from specpriv_jax.pipeline.runner import Runner
+from specpriv_jax.releases.base import Selection
 from specpriv_jax.settings.parse import merge, parse, to_plain
 from specpriv_jax.settings.sources import nest, read_explicit
 from specpriv_jax.settings.training import RuntimeConfig
 
 
 def train(
-    config: str | Path | Mapping[str, Any],
+    config: str | Path | Mapping[str, object],
     out: str | Path,
     *,
-    data: str | Path | Mapping[str, Any] | None = None,
-    task: Tasks = None,
+    data: str | Path | Mapping[str, object] | None = None,
+    task: TaskNames = None,
     task_model: Given | None = None,
     from_run: str | Path | None = None,
     seed: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    on_metrics: Callable[[dict[str, Any]], None] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    on_metrics: Watcher | None = None,
     encoder: Module | None = None,
     decoder: Module | None = None,
-    loss: Callable[..., Any] | None = None,
-    selection: Callable[[np.ndarray], Sequence[int]] | None = None,
+    loss: Callable[..., Array] | None = None,
+    discriminator: Module | None = None,
+    selection: Selection | None = None,
+    optimizers: Mapping[str, Optimizer] | None = None,
 ) -> Run:
     """Runs whichever stages `out` lacks, and returns the run with its default release.
 
@@ -62,40 +66,43 @@ def train(
       encoder: A Flax module from the front end's image to (mean, log variance).
       decoder: A Flax module from codes to images: logits with the Bernoulli loss, else pixels.
       loss: (images, decoded, mean, log_variance) -> one value per example, for the autoencoder.
+      discriminator: A Flax module from images in [0, 1] to a logit each, for the GAN.
       selection: beta -> the dimensions that the release named `indicator` keeps.
+      optimizers: An optax transformation or schedule for any phase, or for `discriminator`.
     """
     explicit = merge(read_explicit(config), nest(overrides or {}), _flags(data, task_model, seed))
     arrays = data if isinstance(data, Mapping) else None
-    supplied = Supplied(encoder, decoder, task_model, loss, selection, arrays)
+    parts = Parts(encoder, decoder, loss, discriminator)
+    supplied = Supplied(parts, task_model, selection, dict(optimizers or {}), arrays)
     run = RunFolder(Path(out).expanduser())
     donor = None if from_run is None else RunFolder.existing(from_run)
     request = planning.Request(run, donor, explicit, as_names(task), supplied)
 
     with contextlib.ExitStack() as held:
 
-        def plan() -> tuple[str, dict[str, Any]]:
+        def plan() -> tuple[str, Settings]:
             held.enter_context(run.locked())
             try:
-                name, resolved = planning.plan(request)
+                planned = planning.plan(request)
+                planned.record(run)
             finally:
                 shutil.rmtree(run.path / NEW_DATA, ignore_errors=True)
-            return name, to_plain(resolved.runtime)
+            return planned.name, to_plain(planned.config.runtime)
 
         name, runtime = hosts.decide(plan)
         if not run.begun:
             raise SpecprivError(f"{run.path} must be on a file system that all processes share.")
-        chosen = Task(run, name, supplied)
-        for member in chosen.members:
-            model = planning.model_for(request, member)
-            member.supplied = dataclasses.replace(supplied, task_model=model)
-        _introduce(chosen)
-        Runner(chosen, parse(RuntimeConfig, runtime), donor, on_metrics).run()
-    return Run(chosen)
+        group = TaskGroup(run, name, supplied)
+        for member in group.members:
+            member.given = planning.model_for(request, member)
+        _introduce(group)
+        Runner(group, parse(RuntimeConfig, runtime), donor, on_metrics).run()
+    return Run(group)
 
 
-def _flags(data: object, task_model: Given | None, seed: int | None) -> dict[str, Any]:
+def _flags(data: object, task_model: Given | None, seed: int | None) -> Settings:
     """The settings that the arguments stand for."""
-    flags: dict[str, Any] = {} if seed is None else {"seed": seed}
+    flags: Settings = {} if seed is None else {"seed": seed}
     if isinstance(data, Mapping):
         flags["data.source"] = ARRAYS
     elif isinstance(data, str | Path):
@@ -103,7 +110,8 @@ def _flags(data: object, task_model: Given | None, seed: int | None) -> dict[str
     elif data is not None:
         raise SpecprivError("data must be a path or a mapping with 'images' and 'labels'.")
     if task_model is not None:
-        kinds = [name for name in PROVIDERS if PROVIDERS.find(name).claims(task_model)]
+        known = [(name, PROVIDERS.find(name)) for name in PROVIDERS]
+        kinds = [name for name, x in known if issubclass(x, OwnProvider) and x.claims(task_model)]
         if not kinds:
             raise SpecprivError(
                 "task_model must be an ONNX file, a CSV of answers, an address, or a function; "
@@ -113,10 +121,10 @@ def _flags(data: object, task_model: Given | None, seed: int | None) -> dict[str
     return nest(flags)
 
 
-def _introduce(task: Task) -> None:
+def _introduce(group: TaskGroup) -> None:
     """Says what was understood of the data, before any training."""
-    dataset, splits = task.corpus.dataset, task.corpus.splits
-    for line in overview.describe(dataset, *(member.name for member in task.members)):
+    dataset, splits = group.corpus.dataset, group.corpus.splits
+    for line in overview.describe(dataset, *(member.name for member in group.members)):
         say(line)
     sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in splits._asdict().items())
     say(f"Splits: {sizes}.")

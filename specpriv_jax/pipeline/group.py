@@ -1,137 +1,85 @@
-"""The one record of a task: its settings, data, encoder, task model and releases."""
+"""The tasks that share an upload, as a run holds them. Each part is read when it is first used."""
 
 import dataclasses
 import functools
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scipy import special
 
-from specpriv_jax.common import metrics
-from specpriv_jax.data import targets
 from specpriv_jax.data.corpus import Corpus
-from specpriv_jax.data.records import UNKNOWN, Dataset
-from specpriv_jax.data.splits import subsample
-from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.stage import StageFolder
-from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.models.encoders.base import Encoder
-from specpriv_jax.models.providers.base import Brief, Given, Provider
-from specpriv_jax.nets.lookup import Lookup
-from specpriv_jax.nets.pure import Module
+from specpriv_jax.data.records import UNKNOWN, Dataset, Label
+from specpriv_jax.engine.inference import RowCache, map_rows
+from specpriv_jax.engine.optimizers import Optimizer
+from specpriv_jax.engine.stage import Stage, StageFolder
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.encoders.base import Encoder, EncoderBrief, Parts, encoder_kind
+from specpriv_jax.models.providers.base import PROVIDERS, Brief, Given, Provider, TaskModel
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline import data as run_data
-from specpriv_jax.pipeline.layout import RunFolder, TaskFolder
-from specpriv_jax.pipeline.rows import RowCache
-from specpriv_jax.releases import imitation
-from specpriv_jax.releases.fitted import Release
-from specpriv_jax.settings.checks import encoder_kind, provider_kind
-from specpriv_jax.settings.parse import parse
+from specpriv_jax.pipeline.checks import parse_config
+from specpriv_jax.pipeline.layout import RunFolder
+from specpriv_jax.releases.abilities import NeedsTraining
+from specpriv_jax.releases.base import RELEASES, Outcome, Prerequisite, Selection, Task
+from specpriv_jax.releases.responders import Decoding, ImitatedStack, Responder, Stored
+from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-
-_SAMPLE_ROWS, _PROBES = 8192, 16
 
 
 @dataclasses.dataclass(frozen=True)
 class Supplied:
     """What a run does not store, and its user passes: code, arrays, or where the data is now."""
 
-    encoder: Module | None = None
-    decoder: Module | None = None
+    parts: Parts = dataclasses.field(default_factory=Parts)
     task_model: Given | None = None
-    loss: Callable[..., Any] | None = None
-    selection: Callable[[np.ndarray], Sequence[int]] | None = None
-    data: str | Path | Mapping[str, Any] | None = None
+    selection: Selection | None = None
+    optimizers: Mapping[str, Optimizer] = dataclasses.field(default_factory=dict)
+    data: str | Path | Mapping[str, object] | None = None
+
+    def optimizers_of(self, phase: str) -> dict[str, Optimizer]:
+        """The user's own for that phase, by the field of its `Problem`."""
+        names = {"optimizer": phase}
+        names |= {"discriminator_optimizer": "discriminator"} if phase == "autoencoder" else {}
+        return {field: self.optimizers[x] for field, x in names.items() if x in self.optimizers}
 
 
-class Task:
-    """One task of a run, or several that share an upload.
-
-    Each part is read when it is first used, and refused if it is stale. What concerns one task
-    model (`classes`, `provider`, `stack`, `truth` and so on) is on each of `members`.
-    """
+class TaskGroup:
+    """One task of a run or several, with the data and the encoder that they share."""
 
     def __init__(
-        self,
-        run: RunFolder,
-        name: str,
-        supplied: Supplied | None = None,
-        config: Config | None = None,
-        whole: "Task | None" = None,
+        self, run: RunFolder, name: str, supplied: Supplied, config: Config | None = None
     ) -> None:
-        """`config` stands in for the stored settings. A member shares the data of its `whole`."""
-        self.run, self.name, self.supplied = run, name, supplied or Supplied()
-        self.folder: TaskFolder = run.task(name)
-        self.config = config or self._stored_config()
-        self._whole = whole
+        """`config` stands in for the stored settings."""
+        self.run, self.name, self.supplied, self.folder = run, name, supplied, run.task(name)
+        self.config = config or _stored_config(run, name)
+        brief = EncoderBrief(self.config, run.path, lambda: self.corpus, supplied.parts)
+        self.encoder: Encoder = encoder_kind(self.config)(brief)
 
     @functools.cached_property
-    def members(self) -> tuple["Task", ...]:
-        """The single tasks that its uploads serve: itself, or several."""
-        names = self.folder.record.get("members", [])
-        return tuple(Task(self.run, name, self.supplied, whole=self) for name in names) or (self,)
+    def members(self) -> tuple["Member", ...]:
+        """Its tasks, in the upload's order."""
+        names = self.folder.record.get("members", [self.name])
+        return tuple(Member(self, name, place) for place, name in enumerate(names))
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        """The names of the task model's classes."""
-        return tuple(self.folder.record["classes"])
-
-    def seed(self, purpose: str) -> int:
-        """A stream of its own for each use of the run's seed."""
-        return zlib.crc32(f"{self.config.seed}:{purpose}".encode()) >> 1
-
-    # The models
+    def tasks(self) -> list[Task]:
+        """The same, as a kind of release gets them."""
+        return [member.task for member in self.members]
 
     @functools.cached_property
-    def encoder(self) -> Encoder:
-        """The run's encoder."""
-        return self._whole.encoder if self._whole else encoder_kind(self.config)(self)
+    def corpus(self) -> Corpus:
+        """The data that the run was trained on, and its splits."""
+        return run_data.open_corpus(self.run, self.config.data, self.supplied.data)
 
     @functools.cached_property
-    def provider(self) -> Provider:
-        """The task model."""
-        config, given = self.config, self.supplied.task_model
-        brief = Brief(config.task_model, config.data, self.folder.task_model, given)
-        return provider_kind(config)(brief)
+    def dataset(self) -> Dataset:
+        """The corpus's data, with each task's label in its task model's classes."""
+        return _relabelled(self.corpus.dataset, {x.name: x.truth for x in self.members})
 
-    @property
-    def provider_stage(self) -> StageFolder:
-        """The task model's finished stage."""
-        return self.current(self.folder.task_model)
-
-    @property
-    def lookup_stage(self) -> StageFolder | None:
-        """Where its `Lookup` is stored; None if gradients reach the code through pictures."""
-        _ = self.provider_stage
-        if self.encoder.decodes and self.provider.has_gradients:
-            return None
-        return self.folder.stage("lookup")
-
-    @functools.cached_property
-    def stack(self) -> Stack:
-        """The frozen networks, as pure functions take them."""
-        network, params = self.encoder.network()
-        stage = self.lookup_stage
-        lookup = None if stage is None else Lookup(**self.current(stage).params())
-        classifier, weights = self.provider.network(framed=lookup is not None)
-        return Stack(network, classifier, params, weights, lookup)
-
-    @functools.cached_property
-    def imitation(self) -> imitation.Head:
-        """A linear imitation of the task model on codes."""
-        if self.lookup_stage and self.lookup_stage.hash and (lookup := self.stack.lookup):
-            return imitation.Head(np.asarray(lookup.kernel), np.asarray(lookup.bias))
-        return imitation.of_task(self)
-
-    def release(self, name: str | None = None) -> Release:
-        """A fitted release; by default the run's own choice."""
-        name = self.config.default_release if name is None else name
-        if name not in self.config.releases:
-            raise unknown("release", name, self.config.releases)
-        return Release.load(self, name)
+    def posterior(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The codes' means and log variances, each (rows, latent)."""
+        both = self._posteriors(rows)
+        return np.ascontiguousarray(both[:, 0]), np.ascontiguousarray(both[:, 1])
 
     def current(self, stage: StageFolder) -> StageFolder:
         """The stage, provided that it is finished and built on what the run holds now."""
@@ -145,105 +93,147 @@ class Task:
                 raise SpecprivError(f"{stage.folder} is stale: its {name} has changed. {again}.")
         return stage
 
-    # The data. `rows` are row numbers of the whole data set.
-
-    @functools.cached_property
-    def corpus(self) -> Corpus:
-        """The data that the run was trained on, and its splits."""
-        if self._whole:
-            return self._whole.corpus
-        return run_data.open_corpus(self.run, self.config.data, self.supplied.data)
-
-    @functools.cached_property
-    def dataset(self) -> Dataset:
-        """The corpus's data, with each task's label in its task model's classes."""
-        source = self.corpus.dataset
-        truths = {task.name: task.provider.truth(task.name, self.corpus) for task in self.members}
-        annotations = dataclasses.replace(source.annotations, labels={**source.labels, **truths})
-        return dataclasses.replace(source, annotations=annotations)
-
-    @property
-    def truth(self) -> np.ndarray:
-        """Each row's true class, or UNKNOWN."""
-        return self.dataset.labels[self.name].values
-
-    @property
-    def model_labelled(self) -> bool:
-        """Whether a task model's answers stand in for a label that the data lacks."""
-        return any(task.name not in self.corpus.dataset.labels for task in self.members)
-
-    def columns(self, labels: Sequence[str]) -> np.ndarray:
-        """Those labels as int8 columns of 0, 1 and UNKNOWN, (all rows, columns)."""
-        return targets.stack({name: self.dataset.labels[name] for name in sorted(set(labels))})[0]
-
-    @functools.cached_property
-    def train_rows(self) -> np.ndarray:
-        """Enough training rows to fit carriers, codebooks and quantisers."""
-        return subsample(self.corpus.splits.train, _SAMPLE_ROWS)
-
-    @functools.cached_property
-    def validation_rows(self) -> np.ndarray:
-        """The validation rows whose true class is known, or enough of them."""
-        rows = self.corpus.splits.validation
-        known = np.all([task.truth[rows] != UNKNOWN for task in self.members], axis=0)
-        return subsample(rows[known], _SAMPLE_ROWS)
-
-    @property
-    def probes(self) -> np.ndarray:
-        """A few made-up uint8 inputs of the encoder, on which to check an exported graph."""
-        stack, generator = self.members[0].stack, np.random.default_rng(0)
-        if self.encoder.decodes:
-            z = generator.standard_normal((_PROBES, stack.latent), np.float32)
-            pictures = map_rows(stack.autoencoder.decode, stack.autoencoder_params, z)
-            return (pictures * 255).astype(np.uint8)
-        size, channels = self.encoder.preprocessing.size, self.encoder.preprocessing.channels
-        return generator.integers(0, 256, (_PROBES, size, size, channels), np.uint8)
-
-    def posterior(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The codes' means and log variances, each (rows, latent)."""
-        both = self._posteriors(rows)
-        return np.ascontiguousarray(both[:, 0]), np.ascontiguousarray(both[:, 1])
-
-    def codes(self, rows: np.ndarray) -> np.ndarray:
-        """The codes (rows, latent)."""
-        return self.posterior(rows)[0]
-
-    def teacher_logits(self, rows: np.ndarray) -> np.ndarray:
-        """The task model's logits (rows, classes) on the raw images."""
-        return self._teacher_logits(rows)
-
-    def teacher(self, rows: np.ndarray) -> np.ndarray:
-        """The task model's probabilities (rows, classes) on the raw images."""
-        return special.softmax(self.teacher_logits(rows), axis=1)
-
-    def answers(self, z: Any) -> np.ndarray:
-        """The server's class (n,) for codes (n, latent)."""
-        return map_rows(Stack.answer, self.serving_stack, np.asarray(z)).argmax(1)
-
-    def score(self, answers: np.ndarray) -> float:
-        """The balanced accuracy of answers for `validation_rows`."""
-        return metrics.balanced_accuracy(self.truth[self.validation_rows], answers)
-
-    @property
-    def serving_stack(self) -> Stack:
-        """`stack` without the weights that serving never reads, which are costly to move."""
-        if self.stack.lookup is None:
-            return self.stack
-        return self.stack.replace(autoencoder_params=None, classifier_params=None)
-
     @functools.cached_property
     def _posteriors(self) -> RowCache:
-        if self._whole:
-            return self._whole._posteriors
+        self.current(self.encoder.stage)
         count = len(self.corpus.dataset.images)
         return RowCache(lambda rows: np.stack(self.encoder.posterior(rows), axis=1), count)
 
-    @functools.cached_property
-    def _teacher_logits(self) -> RowCache:
-        _ = self.provider_stage
-        answers = functools.partial(self.provider.answers, self.corpus)
-        return RowCache(answers, len(self.corpus.dataset.images))
 
-    def _stored_config(self) -> Config:
-        settings = {**self.run.record["settings"], **self.folder.record["settings"]}
-        return parse(Config, {**settings, "task": self.name})
+class Member:
+    """One task of a group: its settings, its task model and its server."""
+
+    def __init__(self, group: TaskGroup, name: str, place: int) -> None:
+        self.group, self.name, self.place, self.folder = group, name, place, group.run.task(name)
+        self.config = _stored_config(group.run, name)
+        self.given = group.supplied.task_model
+
+    @functools.cached_property
+    def task(self) -> Task:
+        """What a kind of release gets."""
+        return Task(
+            self.name,
+            tuple(self.folder.record["classes"]),
+            self.config,
+            self.group.posterior,
+            lambda rows: self._logits(rows),
+            lambda: self._corpus,
+            lambda: self.model,
+            lambda: self.stack,
+            lambda: self.responder,
+            self._outcome,
+            self.group.supplied.selection,
+        )
+
+    @functools.cached_property
+    def provider(self) -> Provider:
+        """What makes or imports its task model."""
+        return provider_of(self.config, self.folder.task_model, self.given)
+
+    def plan_model(self) -> Stage:
+        """How the task model is trained, or its answers recorded."""
+        seed = self.config.seed_for("task_model")
+        return self.provider.plan(self.name, lambda: self.group.corpus, seed)
+
+    def plan_prerequisites(self, settings: ReleaseSettings) -> list[Stage]:
+        """What a release needs trained for this task, beyond the encoder and the task model."""
+        kind = RELEASES.find(settings.kind)
+        wanted: list[Prerequisite] = (
+            kind.prerequisites(settings) if isinstance(kind, NeedsTraining) else []
+        )
+        return [
+            Stage(
+                needed.name,
+                self.folder.stage(needed.name, *needed.variant),
+                functools.partial(needed.train, self.task),
+                ("seed", needed.name),
+                problem=functools.partial(needed.problem, self.task),
+            )
+            for needed in wanted
+        ]
+
+    def phases(self, first: str | None = None) -> dict[str, Stage]:
+        """The stages that train a phase, by name. Of several variants, that of release `first`."""
+        releases = sorted(self.group.config.releases.items(), key=lambda item: item[0] == first)
+        stages = [self.group.encoder.plan(), self.plan_model()]
+        stages += [stage for _, x in releases for stage in self.plan_prerequisites(x)]
+        return {stage.name: stage for stage in stages if stage.problem}
+
+    def qualified(self, name: str, separator: str) -> str:
+        """The name of something of its own, among those of all the group's tasks."""
+        return name if self.name == self.group.name else f"{self.name}{separator}{name}"
+
+    # The rest needs finished stages.
+
+    @functools.cached_property
+    def model(self) -> TaskModel:
+        """The task model."""
+        self.group.current(self.folder.task_model)
+        return self.provider.open()
+
+    @property
+    def lookup_stage(self) -> StageFolder | None:
+        """Where its server's pictures are stored; None if gradients pass through decoded ones."""
+        decodes = self.group.encoder.decodes and self.model.has_gradients
+        return None if decodes else self.folder.stage("lookup")
+
+    @functools.cached_property
+    def stack(self) -> Stack:
+        """The frozen networks, as pure functions take them."""
+        self.group.current(self.group.encoder.stage)
+        (network, params), stage = self.group.encoder.network(), self.lookup_stage
+        classifier, weights = self.model.network(stage is not None)
+        if stage is None:
+            return Stack(network, classifier, params, weights)
+        stored = Stored(**self.group.current(stage).params(), place=self.place)
+        return ImitatedStack(network, classifier, params, weights, stored)
+
+    @property
+    def responder(self) -> Responder:
+        """The server's half."""
+        stack = self.stack
+        return stack.stored if isinstance(stack, ImitatedStack) else Decoding(stack, self.place)
+
+    @functools.cached_property
+    def truth(self) -> Label:
+        """The task's label in its model's classes, or the model's answers if the data has none."""
+        dataset, classes = self.group.corpus.dataset, self.task.classes
+        if self.name not in dataset.labels:
+            answers = self._logits(np.arange(len(dataset.images))).argmax(1)
+            return Label(answers.astype(np.int32), classes)
+        results = self.group.current(self.folder.task_model).results
+        places = np.array([*results.get("label_classes", range(len(classes))), UNKNOWN], np.int32)
+        return Label(places[dataset.labels[self.name].values], classes)  # UNKNOWN is the last
+
+    @functools.cached_property
+    def _corpus(self) -> Corpus:
+        dataset = _relabelled(self.group.corpus.dataset, {self.name: self.truth})
+        return dataclasses.replace(self.group.corpus, dataset=dataset)
+
+    @functools.cached_property
+    def _logits(self) -> RowCache:
+        images, model = self.group.corpus.dataset.images, self.model
+        if model.answers is not None:
+            return RowCache(model.answers.__getitem__, len(images))
+        return RowCache(functools.partial(map_rows, *model.network(False), images), len(images))
+
+    def _outcome(self, needed: Prerequisite) -> Outcome:
+        stage = self.group.current(self.folder.stage(needed.name, *needed.variant))
+        return Outcome(stage.params(), stage.results, str(stage.hash))
+
+
+def provider_of(config: Config, stage: StageFolder, given: Given | None) -> Provider:
+    """The kind of task model that the settings ask for, on that stage."""
+    kind = PROVIDERS.find(config.task_model.architecture)
+    return kind(Brief(config.task_model, config.data, stage, given))
+
+
+def _stored_config(run: RunFolder, name: str) -> Config:
+    return parse_config(
+        {**run.record["settings"], **run.task(name).record["settings"], "task": name}
+    )
+
+
+def _relabelled(dataset: Dataset, labels: Mapping[str, Label]) -> Dataset:
+    annotations = dataclasses.replace(dataset.annotations, labels={**dataset.labels, **labels})
+    return dataclasses.replace(dataset, annotations=annotations)

@@ -21,10 +21,12 @@ from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.parse import parse
 
-Tasks = str | Sequence[str] | None  # one task, several that share an upload, or the run's only one
+TaskNames = (
+    str | Sequence[str] | None
+)  # one task, several that share an upload, or the run's only one
 
 
-def as_names(tasks: Tasks) -> list[str]:
+def as_names(tasks: TaskNames) -> list[str]:
     """The named tasks, each once."""
     return [tasks] if isinstance(tasks, str) else list(dict.fromkeys(tasks or ()))
 
@@ -173,7 +175,7 @@ class RunFolder:
         found.sort(key=lambda record: record["name"])
         return {record["name"]: record.get("members", [record["name"]]) for record in found}
 
-    def find_task(self, asked: Tasks) -> str | None:
+    def find_task(self, asked: TaskNames) -> str | None:
         """The task that serves exactly the asked ones, in any order; with none asked, all."""
         tasks = self.tasks()
         wanted = {spelled(name, tasks) for name in as_names(asked)}
@@ -182,7 +184,7 @@ class RunFolder:
         wanted = wanted or {member for members in tasks.values() for member in members}
         return next((name for name, members in tasks.items() if {*members} == wanted), None)
 
-    def choose_task(self, asked: Tasks) -> str:
+    def choose_task(self, asked: TaskNames) -> str:
         """Like `find_task`, but the task must exist."""
         if name := self.find_task(asked):
             return name

@@ -1,4 +1,4 @@
-"""The stage that makes a `Lookup`: an imitation of the task model, and pictures to hand it."""
+"""The stage of a `Stored` responder: an imitation of the task model, and pictures to hand it."""
 
 import contextlib
 import functools
@@ -19,10 +19,12 @@ from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.nets.lookup import nearest
-from specpriv_jax.pipeline.group import Task
+from specpriv_jax.pipeline.group import Member
 from specpriv_jax.pipeline.synthesis import synthesise
+from specpriv_jax.releases import imitation
+from specpriv_jax.releases.base import Task
 from specpriv_jax.releases.imitation import fitting_rows
+from specpriv_jax.releases.responders import nearest
 
 MAX_GALLERY_FILES = 2000
 _SLOTS, _MOST_LEVELS = 16, 5  # classes share the slots as levels of confidence
@@ -37,13 +39,13 @@ class Pictures(NamedTuple):
 
 
 def stage(task: Task, folder: StageFolder) -> Stage:
-    """How the task's `Lookup` is made."""
+    """How the task's pictures are made."""
     return Stage("lookup", folder, functools.partial(_build, task, folder), ("seed", "gallery"))
 
 
-def holds_training_photos(task: Task) -> bool:
+def holds_training_photos(member: Member) -> bool:
     """Whether the pictures stored for one task's server are, or come with, photos of its data."""
-    folder = task.lookup_stage
+    folder, task = member.lookup_stage, member.task
     if folder is None:
         return False
     if folder.results["pictures"] != "public" or "gallery" in folder.results:
@@ -55,7 +57,9 @@ def holds_training_photos(task: Task) -> bool:
     if data.is_relative_to(gallery):
         return True
     try:
-        return any_copy(stored, _sketches(task, lambda photo: sketch(task.provider.frame(photo))))
+        return any_copy(
+            stored, _sketches(task, lambda photo: sketch(task.model().view.frame(photo)))
+        )
     except SpecprivError:  # the data is gone
         return gallery.is_relative_to(data)
 
@@ -76,7 +80,7 @@ def wanted_scores(teacher: np.ndarray) -> np.ndarray:
 
 
 def _build(task: Task, folder: StageFolder, loop: Loop) -> Results:
-    head, provider = task.imitation, task.provider
+    head, model = imitation.fit(task), task.model()
     wanted = wanted_scores(task.teacher(fitting_rows(task)))
     results: Results = {}
     if (gallery := task.config.gallery.source) is not None:
@@ -85,7 +89,7 @@ def _build(task: Task, folder: StageFolder, loop: Loop) -> Results:
         if origin == "training":
             say(f"gallery.source, {gallery}, holds photos of the data: it counts as training data.")
         results["gallery"] = digest(np.array(sketches))
-    elif provider.has_gradients and len(wanted) <= _MOST_SYNTHETIC:
+    elif model.has_gradients and len(wanted) <= _MOST_SYNTHETIC:
         found, origin = _synthetic(task, wanted), "synthetic"
         reached = found.logits.argmax(1)
         if missed := sorted(set(wanted.argmax(1)) - set(reached)):
@@ -102,37 +106,38 @@ def _build(task: Task, folder: StageFolder, loop: Loop) -> Results:
 
 
 def _synthetic(task: Task, wanted: np.ndarray) -> Pictures:
-    provider = task.provider
-    classify, params = provider.network(framed=True)
-    pixels = synthesise(classify, params, provider.picture_shape, wanted, task.seed("pictures"))
-    return Pictures(pixels, provider.ask(pixels))
+    model = task.model()
+    classify, params = model.network(True)
+    pixels = synthesise(classify, params, model.view.shape, wanted, task.seed("pictures"))
+    assert model.ask is not None  # it has gradients
+    return Pictures(pixels, model.ask(pixels))
 
 
 def _training(task: Task, wanted: np.ndarray) -> Pictures:
     """Training photos, chosen by their answers, which are known already."""
-    provider, rows = task.provider, fitting_rows(task)
-    rows = rows[np.unique(nearest(task.teacher_logits(rows), wanted))]
-    if provider.sees_originals:
-        pixels = np.stack(list(task.corpus.originals(provider.frame, rows)))
+    model, rows = task.model(), fitting_rows(task)
+    rows = rows[np.unique(nearest(task.logits(rows), wanted))]
+    if model.answers is not None:
+        pixels = np.stack(list(task.corpus().originals(model.view.frame, rows)))
     else:
-        pixels = np.asarray(task.corpus.dataset.images[rows])
-    return Pictures(pixels, task.teacher_logits(rows))
+        pixels = np.asarray(task.corpus().dataset.images[rows])
+    return Pictures(pixels, task.logits(rows))
 
 
 def _sketches(task: Task, of_original: Transform) -> Iterator[np.ndarray]:
     """Every split's photos as the run crops them, and then the originals if they are at hand."""
-    images = task.corpus.dataset.images
+    images = task.corpus().dataset.images
     yield from map(sketch, images)
     with contextlib.suppress(SpecprivError):
-        yield from task.corpus.originals(of_original, np.arange(len(images)))
+        yield from task.corpus().originals(of_original, np.arange(len(images)))
 
 
 def _from_gallery(
     task: Task, folder: Path, wanted: np.ndarray
 ) -> tuple[Pictures, list[np.ndarray]]:
     """The best pictures in the provider's own folder, and sketches of all, whole and cropped."""
-    provider, preprocessing = task.provider, preprocessing_of(task.config.data)
-    if not provider.can_be_asked:
+    model, preprocessing = task.model(), preprocessing_of(task.config.data)
+    if model.ask is None:
         raise SpecprivError(
             "gallery.source needs a task model that can answer for new pictures. A server for "
             "recorded answers ships no picture at all, so leave it unset."
@@ -147,13 +152,13 @@ def _from_gallery(
             for file in files[start : start + _ASKED_AT_ONCE]:
                 try:
                     photo = preprocessing.open(file, str(file))
-                    framed.append(provider.frame(photo))
+                    framed.append(model.view.frame(photo))
                     sketches += [sketch(photo), sketch(preprocessing(file))]
                 except SpecprivError as error:
                     say(f"Skipped: {error}")
                 bar.update()
             if framed:
-                pool = Pictures(np.stack(framed), provider.ask(np.stack(framed)))
+                pool = Pictures(np.stack(framed), model.ask(np.stack(framed)))
                 if best is not None:
                     pool = Pictures(*map(np.concatenate, zip(best, pool, strict=True)))
                 chosen = np.unique(nearest(pool.logits, wanted))

@@ -3,23 +3,20 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.data import cache, overview, sources, splits
-from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
-from specpriv_jax.engine.stage import StageFolder
+from specpriv_jax.data.records import Dataset, Splits
+from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError, spelled
-from specpriv_jax.models.providers.base import Brief, Given, Provider
+from specpriv_jax.models.providers.base import Given, OwnProvider, Provider
 from specpriv_jax.pipeline import data as run_data
+from specpriv_jax.pipeline.checks import check_labels
 from specpriv_jax.pipeline.comparing import custom_differences, differences, sections_of
-from specpriv_jax.pipeline.group import Supplied, Task
+from specpriv_jax.pipeline.group import Member, Supplied, TaskGroup, provider_of
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.resolving import resolve
-from specpriv_jax.releases.base import LabelFacts
-from specpriv_jax.settings.checks import check_against_labels, provider_kind
+from specpriv_jax.pipeline.runner import with_optimizers
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, RUN_SECTIONS, TASK_SECTIONS, Config
 
 
@@ -29,7 +26,7 @@ class Request:
 
     run: RunFolder
     donor: RunFolder | None
-    explicit: Mapping[str, Any]
+    explicit: Mapping[str, object]
     tasks: Sequence[str]
     supplied: Supplied
 
@@ -39,65 +36,85 @@ class Request:
         return self.run if self.run.begun else self.donor
 
 
-class _Planned(NamedTuple):
+class _Named(NamedTuple):
     name: str
     classes: tuple[str, ...]
     config: Config
 
 
-def plan(request: Request) -> tuple[str, Config]:
-    """Checks everything, then records the run and its tasks. Returns the task to train."""
-    run, basis, asked = request.run, request.basis, _asked_tasks(request)
-    if len(asked) > 1:
-        if request.supplied.task_model is not None:
-            raise SpecprivError(
-                "--task-model is one task's model. Train each task with its own first, and then "
-                "name them together without it."
-            )
-        names = [str(name) for name in asked]
-        whole = (basis and basis.find_task(names)) or "+".join(names)
-        config = resolve({**request.explicit, "task": whole}, basis)
-        configs = [_member_config(request, name) for name in names]
-    else:
-        config = resolve({**request.explicit, "task": asked[0]}, basis)
-        configs = [config]
+class Plan(NamedTuple):
+    """A request that has passed every check."""
+
+    name: str  # of the group
+    config: Config
+    members: list[_Named]
+    decoded: Path
+    fingerprint: str
+    splits: Splits
+
+    def record(self, run: RunFolder) -> None:
+        """Writes the run's and its tasks' records."""
+        run.write(
+            self.splits, sections_of(self.config, RUN_SECTIONS), self.fingerprint, self.decoded.name
+        )
+        for name, classes, config in self.members:
+            run.task(name).write(name, classes, sections_of(config, TASK_SECTIONS))
+        names = [member.name for member in self.members]
+        if self.name not in names:
+            names = run.tasks().get(self.name, names)  # an upload's order never changes
+            run.task(self.name).write(self.name, (), sections_of(self.config, TASK_SECTIONS), names)
+        if self.config.data.source == run_data.ARRAYS:
+            run_data.adopt(run, self.decoded)
+
+
+def plan(request: Request) -> Plan:
+    """Checks the settings, then the finished work, and only then reads and checks the data."""
+    run, (config, configs) = request.run, _settings(request)
     providers = [_provider(request, member) for member in configs]
     _refuse_contradictions(request, config, configs, providers)
-    folder = _decoded(request, config)
-    dataset = cache.read(folder)
+    decoded = _decoded(request, config)
+    dataset = cache.read(decoded)
     members = [_name(dataset, *pair) for pair in zip(configs, providers, strict=True)]
-    names = [member.name for member in members]
-    if len(set(names)) < len(names):
-        raise SpecprivError(f"--task names one task twice: {', '.join(map(str, asked))}.")
-    parts = _splits(request, config, dataset, names)
-    _check_labels(run, config, dataset, parts, members)
-
-    run.write(parts, sections_of(config, RUN_SECTIONS), dataset.fingerprint, folder.name)
-    for member in members:
-        settings = sections_of(member.config, TASK_SECTIONS)
-        run.task(member.name).write(member.name, member.classes, settings)
-    name = names[0]
-    if len(members) > 1:
-        name = run.find_task(names) or "+".join(names)
-        names = run.tasks().get(name, names)  # an upload's order never changes
-        run.task(name).write(name, (), sections_of(config, TASK_SECTIONS), names)
-    if config.data.source == run_data.ARRAYS:
-        run_data.adopt(run, folder)
-    return name, config
+    classes = {member.name: len(member.classes) for member in members}
+    if len(classes) < len(members):
+        raise SpecprivError(f"--task names one task twice: {', '.join(request.tasks)}.")
+    name = run.find_task(list(classes)) or "+".join(classes)
+    parts = _splits(request, config, dataset, list(classes))
+    fitted = [release for release in config.releases if run.task(name).release(release).hash]
+    check_labels(config, dataset, parts, classes, fitted)
+    return Plan(name, config, members, decoded, dataset.fingerprint, parts)
 
 
-def model_for(request: Request, task: Task) -> Given | None:
+def model_for(request: Request, member: Member) -> Given | None:
     """The task model that the user gave, or else the one that the donor holds for this task."""
-    if request.supplied.task_model is not None or task.folder.task_model.begun:
+    provider = _provider(request, member.config)
+    if member.folder.task_model.begun or not isinstance(provider, OwnProvider):
         return request.supplied.task_model
-    return _provider(request, task.config).reopened()
+    return provider.reopened()
+
+
+def _settings(request: Request) -> tuple[Config, list[Config]]:
+    """The settings of the upload, and those of each task that it serves."""
+    asked, basis = _asked_tasks(request), request.basis
+    if len(asked) == 1:
+        config = resolve({**request.explicit, "task": asked[0]}, basis)
+        return config, [config]
+    if request.supplied.task_model is not None:
+        raise SpecprivError(
+            "--task-model is one task's model. Train each task with its own first, and then name "
+            "them together without it."
+        )
+    names = [str(name) for name in asked]
+    whole = (basis and basis.find_task(names)) or "+".join(names)
+    config = resolve({**request.explicit, "task": whole}, basis)
+    return config, [_member_config(request, name) for name in names]
 
 
 def _asked_tasks(request: Request) -> Sequence[str | None]:
     """The single tasks that are meant. None leaves the choice to the settings or the data."""
     basis = request.basis
-    asked = request.tasks or [name for name in [request.explicit.get("task")] if name]
-    if basis and (known := basis.find_task([str(name) for name in asked])):
+    asked = request.tasks or [str(name) for name in [request.explicit.get("task")] if name]
+    if basis and (known := basis.find_task(asked)):
         return basis.tasks()[known]
     return asked or [None]
 
@@ -115,30 +132,35 @@ def _provider(request: Request, config: Config) -> Provider:
     runs = [run for run in (request.run, request.donor) if run]
     stages = [run.task(str(config.task)).task_model for run in runs]
     stage = next((stage for stage in stages if stage.begun), stages[0])
-    brief = Brief(config.task_model, config.data, stage, request.supplied.task_model)
-    return provider_kind(config)(brief)
+    return provider_of(config, stage, request.supplied.task_model)
 
 
 def _refuse_contradictions(
     request: Request, config: Config, members: Sequence[Config], providers: Sequence[Provider]
 ) -> None:
     run, found = request.run, []
-    encoder = Task(run, "", request.supplied, config).encoder.plan()
+    group = TaskGroup(run, "", request.supplied, config)
+
+    def other_code(stage: Stage) -> list[str]:
+        own = with_optimizers(stage, request.supplied.optimizers_of(stage.name))
+        return custom_differences(stage.folder, own.custom)
+
+    encoder = group.encoder.plan()
     if run.has_finished_work():
         stored = run.record["settings"]
         found += differences({key: stored[key] for key in ("seed", "data")}, config)
     for stage in _finished(run.stages()):
         found += differences(stage.record["settings"], config)
         if stage == encoder.folder:
-            found += custom_differences(stage, encoder.custom)
+            found += other_code(encoder)
         else:
             found.append(f"encoder.source={config.encoder.source} (another kind of encoder)")
     for own in (config, *members):
         for stage in _finished(run.task(own.task).stages() if own.task else []):
             found += differences(stage.record["settings"], own)
     for own, provider in zip(members, providers, strict=True):
-        if not found and own.task and (stage := run.task(own.task).task_model).hash:
-            found += custom_differences(stage, provider.identity())
+        if not found and own.task and run.task(own.task).task_model.hash:
+            found += other_code(provider.plan(own.task, lambda: group.corpus, own.seed))
     if found:
         raise SpecprivError(
             f"{', '.join(dict.fromkeys(found))} contradicts finished work in {run.path}. Start a "
@@ -174,48 +196,8 @@ def _splits(request: Request, config: Config, dataset: Dataset, tasks: Sequence[
     return splits.split(dataset, config.data, tasks)
 
 
-def _name(dataset: Dataset, config: Config, provider: Provider) -> _Planned:
-    """One task's name and classes."""
-    labels = dataset.labels
-    asked = spelled(config.task, labels)
+def _name(dataset: Dataset, config: Config, provider: Provider) -> _Named:
+    asked = spelled(config.task, dataset.labels)
     if asked is not None:
         overview.require_label(dataset, asked)
-    name = provider.name_task(labels, asked)
-    if name is None and len(labels) != 1:
-        raise SpecprivError(f"Choose a task with --task. Known: {', '.join(labels)}.")
-    name = name or next(iter(labels))
-    return _Planned(name, provider.classes(name, labels.get(name)), config)
-
-
-def _check_labels(
-    run: RunFolder, config: Config, dataset: Dataset, parts: Splits, members: Sequence[_Planned]
-) -> None:
-    labels, tasks = dataset.labels, [member.name for member in members]
-    hidden = [name for release in config.releases.values() for name in release.hide]
-    for name in hidden:
-        overview.require_label(dataset, name)
-    counts = {name: len(label.classes) for name, label in labels.items()}
-    counts |= {member.name: len(member.classes) for member in members}
-    check_against_labels(config, tasks, counts)
-    for name in filter(labels.__contains__, (*tasks, *hidden)):
-        for part in ("train", "validation", "test"):
-            if len(set(np.unique(labels[name].values[getattr(parts, part)])) - {UNKNOWN}) < 2:
-                raise SpecprivError(
-                    f"{name} has fewer than two classes in the {part} split, so it can be "
-                    "neither learned nor measured."
-                )
-    known = [labels[task].values[parts.validation] != UNKNOWN for task in tasks if task in labels]
-    together = parts.validation[np.all(known, axis=0)] if known else parts.validation
-    for task in filter(labels.__contains__, tasks):
-        if len(np.unique(labels[task].values[together])) < 2:
-            raise SpecprivError(
-                f"Too few validation photos are labelled for all of {', '.join(tasks)}, so no "
-                "upload can be chosen for them together. Label some photos for every task."
-            )
-    folder = run.task(run.find_task(tasks) or "")
-    for name, release in config.releases.items():
-        if folder.release(name).hash:
-            continue
-        concealed = {attribute: labels[attribute] for attribute in release.hide}
-        facts = LabelFacts(len(tasks), concealed, parts._replace(validation=together))
-        RELEASES.find(release.kind).check_labels(f"releases.{name}", release, facts)
+    return _Named(*provider.name_task(dataset.labels, asked), config)

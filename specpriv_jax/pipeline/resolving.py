@@ -3,27 +3,36 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from specpriv_jax.data import sources
 from specpriv_jax.models.pretrained import backbones
 from specpriv_jax.pipeline import protections
+from specpriv_jax.pipeline.checks import check_config, parse_config
 from specpriv_jax.pipeline.data import ARRAYS
 from specpriv_jax.pipeline.layout import RunFolder
-from specpriv_jax.settings.checks import check_config
 from specpriv_jax.settings.data import NEWEST_READER
-from specpriv_jax.settings.parse import merge, parse, to_plain
+from specpriv_jax.settings.parse import merge, to_plain
 from specpriv_jax.settings.schema import Config
-from specpriv_jax.settings.sources import read_preset
+from specpriv_jax.settings.sources import nest, read_explicit, read_preset
 
 
-def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
+def configure(
+    preset: str | Path | Mapping[str, object], overrides: Mapping[str, object] | None = None
+) -> Config:
+    """The checked settings that `train` would use, as `run.config` gives them, with no run.
+
+    `preset` may also be a YAML file or a mapping. `overrides` holds settings by dotted key.
+    """
+    return resolve(merge(read_explicit(preset), nest(overrides or {})), None)
+
+
+def resolve(explicit: Mapping[str, object], basis: RunFolder | None) -> Config:
     """Weakest first: defaults, the preset, what `basis` has stored, and the explicit settings.
 
     Naming another preset than the stored one is an explicit choice of all its values, except that
     what protects is kept: a task with no stored settings takes over the other tasks' caps.
     """
-    asked = parse(Config, {key: explicit.get(key) for key in ("preset", "task")})
+    asked = parse_config({key: explicit.get(key) for key in ("preset", "task")})
     stored = basis.record["settings"] if basis else {}
     name = asked.preset or stored.get("preset")
     preset = read_preset(name)
@@ -32,7 +41,7 @@ def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
     defaults = to_plain(Config())
     # A run goes on reading its data as it first did.
     defaults["data"]["reader"] = basis.data_config.reader if basis else NEWEST_READER
-    defaults["releases"] = {name: {} for name in defaults["releases"]}
+    defaults["releases"] = {Config.default_release: {}}
     layers = [defaults, preset]
     is_stored = basis is not None and task in basis.tasks() and name == stored.get("preset")
     if basis and not is_stored:
@@ -44,11 +53,11 @@ def resolve(explicit: Mapping[str, Any], basis: RunFolder | None) -> Config:
         layers += [removed, kept]
     if basis and name == stored.get("preset"):
         if is_stored:
-            stored = {**stored, **basis.task(task).record["settings"]}
+            stored = {**stored, **basis.task(str(task)).record["settings"]}
             layers = [{**layer, "releases": {}, "audit": {}} for layer in layers]
-        complete = to_plain(parse(Config, stored))  # settings newer than the run get defaults
+        complete = to_plain(parse_config(stored))  # settings newer than the run get defaults
         layers.append({key: complete[key] for key in stored})
-    config = _with_absolute_paths(parse(Config, merge(*layers, explicit, {"task": task})))
+    config = _with_absolute_paths(parse_config(merge(*layers, explicit, {"task": task})))
     check_config(config)
     return config
 

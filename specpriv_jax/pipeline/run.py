@@ -1,30 +1,35 @@
 """A trained run as parameters and pure functions, for notebooks and programs."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import serialization, traverse_util
 
 from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.data.records import Splits
+from specpriv_jax.data.sources import preprocessing_of
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError, spelled, unknown
+from specpriv_jax.models.encoders.base import Parts
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline.comparing import custom_differences
-from specpriv_jax.pipeline.group import Supplied, Task
-from specpriv_jax.pipeline.layout import RunFolder, Tasks
-from specpriv_jax.releases import marking
+from specpriv_jax.pipeline.group import Supplied, TaskGroup
+from specpriv_jax.pipeline.layout import RunFolder, TaskNames
+from specpriv_jax.pipeline.releasing import open_release
+from specpriv_jax.releases import abilities
 from specpriv_jax.releases.base import Policy
+from specpriv_jax.releases.responders import Responder
 
 Array = jax.Array
-Params = dict[str, Any]
+_OWN_FIELDS = ("loss", "optimizer", "discriminator", "discriminator_optimizer")  # of a `Problem`
 
 
 class Split(NamedTuple):
@@ -47,27 +52,27 @@ class Run:
     `restore`, `classify`) is that of the first; `for_task` gives another's.
     """
 
-    def __init__(self, task: Task, release: str | None = None, member: int = 0) -> None:
-        self._task, self._member, self._release = task, member, task.release(release)
-        served = task.members[member]
-        self.path = task.run.path
-        self.config = task.config
-        self.task = task.name
-        self.tasks = tuple(one.name for one in task.members)
-        self.classes = served.classes
+    def __init__(self, group: TaskGroup, release: str | None = None, place: int = 0) -> None:
+        self._group, self._member = group, group.members[place]
+        self._release, member = open_release(group, release), self._member
+        self.path = group.run.path
+        self.config = group.config
+        self.task = group.name
+        self.tasks = tuple(one.name for one in group.members)
+        self.classes = member.task.classes
         self.release = self._release.name
-        self.stack = jax.tree.map(jnp.asarray, served.stack)  # what the phases' problems take
+        self.stack = jax.tree.map(jnp.asarray, member.stack)  # what the phases' problems take
         self._policy = jax.tree.map(jnp.asarray, self._release.policy)
-        self._encoder_key = task.encoder.stage.folder.name
+        self._encoder_key = group.encoder.stage.folder.name
         self.params: Params = {
             self._encoder_key: self.stack.autoencoder_params,
             "task_model": self.stack.classifier_params,
-            "release": self._policy.weights(),
+            "release": _weights(self._policy),
         }
-        if served.folder.indicator.hash:
-            self.params["indicator"] = jnp.asarray(marking.beta_of(served))
-        self._stored = jax.tree.flatten(self.params)
-        framing = task.encoder.preprocessing
+        if member.folder.indicator.hash:
+            self.params["indicator"] = jnp.asarray(group.current(member.folder.indicator).params())
+        self._stored = dict(jax.tree.leaves_with_path(self.params))
+        framing = group.encoder.preprocessing
         self._image_shape = (framing.size, framing.size, framing.channels)
 
     def __repr__(self) -> str:
@@ -77,12 +82,12 @@ class Run:
         """The same upload, with the server's side of one of its `tasks`."""
         if (found := spelled(name, self.tasks)) not in self.tasks:
             raise unknown("task", name, self.tasks)
-        return Run(self._task, self.release, self.tasks.index(found))
+        return Run(self._group, self.release, self.tasks.index(found))
 
     @property
     def kept_dims(self) -> tuple[int, ...] | None:
         """The uploaded dimensions, the most needed first; None for another kind of upload."""
-        return self._policy.kept_dims
+        return self._release.description.kept_dims
 
     @property
     def upload_format(self) -> UploadFormat:
@@ -93,17 +98,39 @@ class Run:
         """The first `limit` images of `train`, `validation`, `holdout` or `test`, with labels."""
         if name not in Splits._fields:
             raise unknown("split", name, Splits._fields)
-        rows, labels = getattr(self._task.corpus.splits, name)[:limit], self._task.dataset.labels
+        corpus, framing = self._group.corpus, self._group.encoder.preprocessing
+        rows, labels = getattr(corpus.splits, name)[:limit], self._group.dataset.labels
+        if framing == preprocessing_of(self.config.data):
+            images = np.asarray(corpus.dataset.images[rows])
+        else:
+            kind = np.dtype((np.uint8, self._image_shape))
+            images = np.fromiter(corpus.originals(framing, rows), kind, len(rows))
         return Split(
-            self._task.encoder.images(rows),
+            images,
             {key: label.values[rows] for key, label in labels.items()},
             {key: label.classes for key, label in labels.items()},
             rows,
         )
 
+    def problem(self, stage: str, **own: object) -> PyTree:
+        """The `Problem` of a stage that trains a phase, as training used it.
+
+        A run stores no code, so pass any `optimizer`, `loss` or `discriminator` of your own again.
+        """
+        phases = self._member.phases(self.release)
+        if stage not in phases or (make := phases[stage].problem) is None:
+            raise unknown("stage with a problem", stage, phases)
+        problem = make().replace(**self._group.supplied.optimizers_of(stage) | own)
+        for field in phases[stage].folder.custom.keys() & _OWN_FIELDS:
+            if getattr(problem, field) is None:
+                raise SpecprivError(
+                    f"{stage} was trained with your own {field}: pass it again as {field}=..."
+                )
+        return problem
+
     def preprocess(self, image: Photo) -> np.ndarray:
         """Crops and resizes one file, Pillow image or uint8 array as training did."""
-        return self._task.encoder.preprocessing(image)
+        return self._group.encoder.preprocessing(image)
 
     def encode(self, images: Array, params: Params | None = None) -> Array:
         """The codes (..., latent): the posterior means."""
@@ -119,19 +146,16 @@ class Run:
 
     def classify(self, images: Array, params: Params | None = None) -> Array:
         """The task model's logits (..., classes), for what `preprocess` or `restore` gives."""
-        stack, shape = self._stack_with(params), self._image_shape
-        if stack.lookup is None:
-            return _batched(stack.classify, images, shape)
-        provider = self._task.members[self._member].provider
-        if jnp.shape(images)[-3:] == provider.picture_shape:
-            return _batched(stack.classify, images, provider.picture_shape)
+        stack, model = self._stack_with(params), self._member.model
+        if jnp.shape(images)[-3:] == model.view.shape:
+            return _batched(stack.classify, images, model.view.shape)
 
         def classify(x: Array) -> Array:
-            if not provider.sees_originals:  # it takes only its own size
-                x = jax.image.resize(as_float(x), (len(x), *provider.picture_shape), "cubic")
+            if model.answers is None:  # it was trained here, and takes only its own size
+                x = jax.image.resize(as_float(x), (len(x), *model.view.shape), "cubic")
             return stack.classify(x)
 
-        return _batched(classify, images, shape)
+        return _batched(classify, images, self._image_shape)
 
     def protect(self, images: Array, params: Params | None = None) -> Array:
         """The values (..., length) to upload: kept means, their levels, or a codebook index.
@@ -140,18 +164,13 @@ class Run:
         """
         stack, policy = self._stack_with(params), self._policy_with(params)
         return _batched(
-            lambda x: policy.protect(policy.encode(stack, x)), images, self._image_shape
+            lambda x: policy.protect(abilities.encode(policy, stack, x)), images, self._image_shape
         )
 
     def restore(self, values: Array, params: Params | None = None) -> Array:
         """The pictures that the server hands its model, from uploaded values (..., length)."""
-        stack, policy = self._stack_with(params), self._policy_with(params)
-
-        def restore(sent: Array) -> Array:
-            part, own = policy.part(self._member, sent)
-            return part.restore(stack, own)
-
-        return _batched(restore, values, (policy.length,))
+        policy, responder = self._policy_with(params), self._responder_with(params)
+        return _batched(lambda x: policy.respond(responder, x).pictures(), values, (policy.length,))
 
     def to_bytes(self, values: Array | np.ndarray) -> bytes:
         """One image's upload, randomised afresh on each call if the release has an `epsilon`."""
@@ -163,9 +182,9 @@ class Run:
 
     def _require_stored_weights(self) -> None:
         """An audit and an export read the run's folder, so `params` must be what that holds."""
-        (leaves, structure), (stored, expected) = jax.tree.flatten(self.params), self._stored
-        pairs = zip(leaves, stored, strict=False)
-        if structure != expected or not all(a is b or np.array_equal(a, b) for a, b in pairs):
+        now, stored = dict(jax.tree.leaves_with_path(self.params)), self._stored
+        same = (now[key] is leaf or np.array_equal(now[key], leaf) for key, leaf in stored.items())
+        if now.keys() != stored.keys() or not all(same):
             raise SpecprivError(
                 f"run.params is not what {self.path} holds, and only stored weights are audited "
                 "and exported. Load the run again, or audit your function with specpriv_jax.audit."
@@ -177,57 +196,66 @@ class Run:
             autoencoder_params=params[self._encoder_key], classifier_params=params["task_model"]
         )
 
+    def _responder_with(self, params: Params | None) -> Responder:
+        return self._member.responder.using(self._stack_with(params))
+
     def _policy_with(self, params: Params | None) -> Policy:
-        params = self.params if params is None else params
-        return self._policy.with_weights(params.get("release", {}))
+        leaves = traverse_util.flatten_dict(serialization.to_state_dict(self._policy), True)
+        leaves |= traverse_util.flatten_dict(
+            (self.params if params is None else params).get("release", {})
+        )
+        return serialization.from_state_dict(self._policy, traverse_util.unflatten_dict(leaves))
 
 
 def load(
     run: str | Path,
     *,
-    task: Tasks = None,
+    task: TaskNames = None,
     release: str | None = None,
     encoder: Module | None = None,
     decoder: Module | None = None,
-    task_model: Callable[..., Any] | None = None,
+    task_model: Callable[..., object] | None = None,
 ) -> Run:
     """Opens a run from its checkpoints alone. Pass again any code that it was trained with."""
-    folder, supplied = RunFolder.existing(run), Supplied(encoder, decoder, task_model)
-    return Run(Task(folder, folder.choose_task(task), supplied), release)
+    folder, supplied = RunFolder.existing(run), Supplied(Parts(encoder, decoder), task_model)
+    return Run(TaskGroup(folder, folder.choose_task(task), supplied), release)
 
 
-def task_of(
-    run: str | Path | Run,
-    task: Tasks = None,
-    *,
-    encoder: Module | None = None,
-    decoder: Module | None = None,
-    task_model: Callable[..., Any] | None = None,
-    data: str | Path | Mapping[str, Any] | None = None,
-) -> Task:
-    """Opens one task afresh. A loaded run brings its own task, code and arrays."""
-    supplied = Supplied(encoder, decoder, task_model, data=data)
+def group_of(
+    run: str | Path | Run, task: TaskNames = None, passed: Supplied | None = None
+) -> TaskGroup:
+    """Opens tasks afresh, to audit or export them. A loaded run brings its own code and arrays."""
+    supplied = passed or Supplied()
     if isinstance(run, Run):
         run._require_stored_weights()
-        brought = run._task.supplied
+        brought = run._group.supplied
+        parts = Parts(**brought.parts.given() | supplied.parts.given())
         model = brought.task_model if callable(brought.task_model) else None
-        passed = {name: value for name, value in vars(supplied).items() if value is not None}
-        supplied = dataclasses.replace(brought, **{"task_model": model, **passed})
+        data = brought.data if supplied.data is None else supplied.data
+        supplied = Supplied(
+            parts, model if supplied.task_model is None else supplied.task_model, data=data
+        )
         task, run = task or run.task, run.path
     folder = RunFolder.existing(run)
-    opened = Task(folder, folder.choose_task(task), supplied)
-    for member in opened.members:
-        if member.provider.is_remote and custom_differences(
-            member.provider_stage, member.provider.identity()
-        ):
+    group = TaskGroup(folder, folder.choose_task(task), supplied)
+    for member in group.members:
+        stage = member.folder.task_model
+        if member.model.is_remote and custom_differences(stage, member.plan_model().custom):
             raise SpecprivError(
                 f"The endpoint of {member.name} answers otherwise than when {folder.path} was "
                 "trained, so its model was replaced. Train a new run with --from."
             )
-    return opened
+    return group
 
 
-def _batched(function: Callable[[Array], Any], x: Array, shape: tuple[int, ...]) -> Any:
+def _weights(policy: Policy) -> Params:
+    """Its floating-point arrays, as plain nested dictionaries."""
+    leaves = traverse_util.flatten_dict(serialization.to_state_dict(policy)).items()
+    floats = {k: x for k, x in leaves if x is not None and jnp.issubdtype(x.dtype, jnp.floating)}
+    return traverse_util.unflatten_dict(floats)
+
+
+def _batched(function: Callable[[Array], PyTree], x: Array, shape: tuple[int, ...]) -> PyTree:
     """`function` of one batch axis, applied under any leading axes."""
     x = jnp.asarray(x)
     if x.shape[-len(shape) :] != shape:

@@ -1,116 +1,116 @@
-"""Runs, resumes, copies or skips each stage that a task's releases need, in order."""
+"""Runs, resumes, copies or skips each stage that a group's releases need, in order."""
 
+import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+import optax
 
 from specpriv_jax.common.console import say
-from specpriv_jax.engine import hosts
+from specpriv_jax.engine import hosts, optimizers
+from specpriv_jax.engine.journal import Watcher
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.optimizers import Optimizer, State
 from specpriv_jax.engine.stage import Stage, StageFolder, architecture_version, copy_folder
+from specpriv_jax.engine.trees import Params
+from specpriv_jax.errors import unknown
 from specpriv_jax.nets import probing
-from specpriv_jax.pipeline import lookup
+from specpriv_jax.pipeline import lookup, releasing
 from specpriv_jax.pipeline.comparing import differences, sections_of
-from specpriv_jax.pipeline.group import Task
+from specpriv_jax.pipeline.group import Member, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder
-from specpriv_jax.releases import fitted
-from specpriv_jax.settings.training import RuntimeConfig
+from specpriv_jax.settings.schema import Config
+from specpriv_jax.settings.training import OptimizerConfig, RuntimeConfig
 
 Parents = Mapping[str, str]  # the hashes of what a stage is built on, by name
+_PROBING_STEPS = 200
 
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
-    """Every process takes part in the shared stages. The leader alone does the rest."""
+    """Every process takes part in the stages that train a phase. The leader alone does the rest."""
 
-    task: Task
+    group: TaskGroup
     runtime: RuntimeConfig
     donor: RunFolder | None = None
-    on_metrics: Callable[[dict[str, Any]], None] | None = None
+    on_metrics: Watcher | None = None
 
     def run(self) -> None:
-        """Leaves every release of the task fitted."""
-        task = self.task
-        serving = [self._serving_stages(member) for member in task.members]
-        for name, settings in task.config.releases.items():
-            kind = fitted.kind_for(task, settings)
+        """Leaves every release of the group fitted."""
+        group = self.group
+        if named := set(group.supplied.optimizers):
+            known = {name for x in group.members for name in x.phases()}
+            known |= {"discriminator"} if "autoencoder" in known else set()
+            if named - known:
+                raise unknown("phase in optimizers", min(named - known), known)
+        serving = [self._serving_stages(member) for member in group.members]
+        for name, settings in group.config.releases.items():
             parents: dict[str, str] = {}
-            for member, frozen in zip(task.members, serving, strict=True):
+            for member, frozen in zip(group.members, serving, strict=True):
                 needed = dict(frozen)
-                for stage in kind.stages(member, settings):
-                    needed |= self._ensure(member, stage, frozen)
-                prefix = "" if member is task else f"{member.name}'s "
-                parents |= {prefix + part: value for part, value in needed.items()}
-            build = functools.partial(_fit_release, task, name)
-            sections, custom = (f"releases.{name}",), kind.custom(task, name)
-            is_edited = functools.partial(fitted.is_edited, task, name)
-            folder = task.folder.release(name)
-            stage = Stage(name, folder, build, sections, custom, is_edited=is_edited)
-            self._ensure(task, stage, parents)
-            hosts.decide(functools.partial(_announce, task, name))
+                for stage in member.plan_prerequisites(settings):
+                    needed |= self._ensure(member.config, stage, frozen)
+                parents |= {member.qualified(part, "'s "): x for part, x in needed.items()}
+            self._ensure(group.config, releasing.plan(group, name), parents)
+            hosts.decide(functools.partial(_announce, group, name))
         if self.donor:
             hosts.decide(functools.partial(self._copy_other_tasks, self.donor))
 
-    def _serving_stages(self, task: Task) -> Parents:
-        """The encoder, the task model and, where needed, the lookup between them."""
-        provider, data = task.provider, {"data": task.corpus.key}
-
-        def fit(loop: Loop) -> Results:
-            return provider.fit(task.name, task.corpus, loop, task.seed("task_model"))
-
-        sections = ("seed", "task_model") if provider.trains else ("task_model",)
-        folder, identity = task.folder.task_model, provider.identity()
-        model = Stage("task_model", folder, fit, sections, identity, provider.trains)
-        stages = [task.encoder.plan(), model]
-        if not provider.trains:
+    def _serving_stages(self, member: Member) -> Parents:
+        """The encoder, the task model and, where needed, the stored pictures between them."""
+        stages, frozen = [self.group.encoder.plan(), member.plan_model()], dict[str, str]()
+        if stages[1].problem is None:
             stages.reverse()  # so that warnings about a user's model come before any long wait
-        frozen: dict[str, str] = {}
         for stage in stages:
-            frozen |= self._ensure(task, stage, data)
-        if stored_in := task.lookup_stage:
-            frozen |= self._ensure(task, lookup.stage(task, stored_in), dict(frozen))
+            frozen |= self._ensure(member.config, stage, {"data": self.group.corpus.key})
+        if folder := member.lookup_stage:
+            frozen |= self._ensure(member.config, lookup.stage(member.task, folder), dict(frozen))
         return frozen
 
-    def _ensure(self, task: Task, stage: Stage, parents: Parents) -> Parents:
+    def _ensure(self, config: Config, stage: Stage, parents: Parents) -> Parents:
         """Finishes the stage unless it is finished. Returns its hash, by its name."""
-        folder = stage.folder
-        if hosts.decide(lambda: self._begin(task, stage, parents)):
-            name, started = stage.name.replace("_", " "), time.monotonic()
-            loop = Loop(name, folder.folder, self.runtime, stage.shared, on_metrics=self.on_metrics)
-            shared = stage.build(loop) if stage.shared else None
+        own = self.group.supplied.optimizers_of(stage.name) if stage.problem else {}
+        stage = with_optimizers(stage, own)
+        if hosts.decide(lambda: self._begin(config, stage, parents)):
+            name, folder, started = stage.name.replace("_", " "), stage.folder, time.monotonic()
+            loop = Loop(
+                name, folder.folder, self.runtime, bool(stage.problem), self.on_metrics, own
+            )
+            shared = stage.build(loop) if loop.shared else None
 
             def finish() -> None:
                 results = stage.build(loop) if shared is None else shared
                 folder.finish(results, time.monotonic() - started)
 
             hosts.decide(finish)
-        return {stage.name: str(folder.hash)}
+        return {stage.name: str(stage.folder.hash)}
 
-    def _begin(self, task: Task, stage: Stage, parents: Parents) -> bool:
+    def _begin(self, config: Config, stage: Stage, parents: Parents) -> bool:
         """Whether the stage has work left, once a stale one is set aside and the donor's copied."""
         own = stage.folder
-        relative = own.folder.relative_to(task.run.path)
-        if own.begun and (reason := _objection(own, task, stage, parents)):
+        relative = own.folder.relative_to(self.group.run.path)
+        if own.begun and (reason := _objection(own, config, stage, parents)):
             own.set_aside(reason)
         if self.donor and not own.folder.exists():
             gift = StageFolder(self.donor.path / relative)
-            if gift.hash and not _objection(gift, task, stage, parents):
+            if gift.hash and not _objection(gift, config, stage, parents):
                 copy_folder(gift.folder, own.folder)
                 say(f"{relative}: copied from {self.donor.path}.")
         if own.hash:
             own.params()  # a damaged checkpoint is reported before anything is built on it
             return False
         custom = {"custom": dict(stage.custom)} if stage.custom else {}
-        own.begin(sections_of(task.config, stage.sections) | custom, parents)
+        own.begin(sections_of(config, stage.sections) | custom, parents)
         return True
 
     def _copy_other_tasks(self, donor: RunFolder) -> None:
         """Copies each stage of the donor's other tasks whose parents this run holds."""
-        run = self.task.run
-        if donor.record["settings"]["seed"] != self.task.config.seed:
+        run = self.group.run
+        if donor.record["settings"]["seed"] != self.group.config.seed:
             return
         names = sorted(donor.tasks().keys() - run.tasks().keys())
         waiting = [stage for name in names for stage in donor.task(name).stages() if stage.hash]
@@ -130,12 +130,12 @@ class Runner:
                 run.task(name).write(name, record["classes"], record["settings"], members)
 
 
-def _objection(found: StageFolder, task: Task, stage: Stage, parents: Parents) -> str | None:
+def _objection(found: StageFolder, config: Config, stage: Stage, parents: Parents) -> str | None:
     """Why what a folder holds cannot serve as this stage."""
     record = found.record
     if record["built_on"] != parents:
         return "was built on something that has changed"
-    if changed := differences(record["settings"], task.config):
+    if changed := differences(record["settings"], config):
         return f"was begun with other settings: {', '.join(changed)}"
     if not found.hash and record["architecture_version"] != architecture_version():
         return "was begun with an older architecture"  # only weights migrate, not optimisers
@@ -146,15 +146,34 @@ def _objection(found: StageFolder, task: Task, stage: Stage, parents: Parents) -
     return "was fitted with other code" if found.hash and stage.is_edited(found) else None
 
 
-def _fit_release(task: Task, name: str, loop: Loop) -> Results:
-    say(f"release {name}: fitting.")
-    return fitted.fit(task, name)
+def with_optimizers(stage: Stage, own: Mapping[str, Optimizer]) -> Stage:
+    """The stage, knowing a user's own optimisers by where they take a made-up loss."""
+    custom = dict(stage.custom)
+    for field, given in own.items():
+        custom[field] = "the user's own"
+        optimizer = optimizers.build(OptimizerConfig(), _PROBING_STEPS, given)
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # it takes only its own network
+            custom[f"{field}'s {probing.ENDING}"] = probing.behaviour(_descent(optimizer))
+    return dataclasses.replace(stage, custom=custom)
 
 
-def _announce(task: Task, name: str) -> None:
-    release = task.release(name)
+def _descent(optimizer: optax.GradientTransformation) -> jax.Array:
+    start, pull = np.split(probing.codes(4, 8), 2)
+
+    def step(state: State, _: None) -> tuple[State, None]:
+        def loss(params: Params) -> tuple[jax.Array, None]:
+            return 0.01 * (params["kernel"] * pull).sum(), None
+
+        return optimizers.descend(optimizer, state, loss, None)[0], None
+
+    first = optimizers.start(optimizer, {"kernel": jax.numpy.asarray(start)})
+    return jax.lax.scan(step, first, length=_PROBING_STEPS)[0].params["kernel"] - start
+
+
+def _announce(group: TaskGroup, name: str) -> None:
+    release = releasing.open_release(group, name)
     score = release.results["validation_balanced_accuracy"]
-    sends, settings = release.policy.summary(), release.config
+    sends, settings = release.description.summary, release.config
     sends += f" under epsilon {settings.epsilon:g}" if settings.epsilon else ""
     sends += f", hiding {', '.join(settings.hide)}" if settings.hide else ""
     say(f"release {name}: sends {sends}; balanced accuracy {score:.3f} on validation data.")

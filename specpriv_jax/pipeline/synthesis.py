@@ -1,8 +1,6 @@
 """Makes pictures of nobody on which a task model gives wanted scores."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +8,16 @@ import numpy as np
 import optax
 
 from specpriv_jax.common.console import progress
+from specpriv_jax.engine.trees import PyTree
+from specpriv_jax.models.providers.base import Classify
 
 Array = jax.Array
-Classify = Callable[[Any, Array], Array]
 _OPTIMIZER = optax.adam(0.015, b1=0.7)
 _MOST_STEPS, _CLOSE_ENOUGH = 40, 0.04
 
 
 def synthesise(
-    classify: Classify, params: Any, shape: tuple[int, int, int], wanted: np.ndarray, seed: int
+    classify: Classify, params: PyTree, shape: tuple[int, int, int], wanted: np.ndarray, seed: int
 ) -> np.ndarray:
     """uint8 pictures (n, *shape) for `wanted` probabilities (n, classes).
 
@@ -49,7 +48,7 @@ def render(coefficients: Array, shape: tuple[int, int, int]) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _optimise(
-    classify: Classify, shape: tuple[int, int, int], params: Any, start: Array, wanted: Array
+    classify: Classify, shape: tuple[int, int, int], params: PyTree, start: Array, wanted: Array
 ) -> Array:
     """The best uint8 picture on the way. It stops once every score is close enough."""
 
@@ -62,7 +61,7 @@ def _optimise(
         gap += logits.argmax() != wanted.argmax()
         return optax.softmax_cross_entropy(logits, wanted), (gap, levels.astype(jnp.uint8))
 
-    def advance(carry: Any) -> Any:
+    def advance(carry: PyTree) -> PyTree:
         step, coefficients, state, best_gap, best = carry
         gradient, (gap, picture) = jax.grad(loss, has_aux=True)(coefficients)
         updates, state = _OPTIMIZER.update(gradient, state)
@@ -71,7 +70,7 @@ def _optimise(
         best = jnp.where(gap < best_gap, picture, best)
         return step + 1, coefficients, state, jnp.minimum(gap, best_gap), best
 
-    def unfinished(carry: Any) -> Array:
+    def unfinished(carry: PyTree) -> Array:
         return (carry[0] < _MOST_STEPS) & (carry[3] > _CLOSE_ENOUGH)
 
     first = (0, start, _OPTIMIZER.init(start), jnp.float32(jnp.inf), jnp.zeros(shape, jnp.uint8))

@@ -1,135 +1,145 @@
-"""What the rest of the package knows of a kind of release, and of a fitted policy."""
+"""A kind of release is a `Policy` that is fitted to a `Task`. docs/extending.md describes both."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import serialization, struct, traverse_util
+from flax import struct
+from jax import Array
+from scipy import special
 
-from specpriv_jax.data.records import Label, Splits
+from specpriv_jax.common import metrics
+from specpriv_jax.common.registry import Registry
+from specpriv_jax.data import targets
+from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.data.records import UNKNOWN
+from specpriv_jax.data.splits import subsample
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import Results
-from specpriv_jax.engine.stage import Stage
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.providers.base import TaskModel
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.releases.responders import Responder, Response
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
-Array = jax.Array
-Rows = Callable[[np.ndarray], np.ndarray]  # row numbers of the data to an array with a row for each
+KindSettings = Any  # the kind's own subclass of `ReleaseSettings`
+Selection = Callable[[np.ndarray], Sequence[int]]  # beta -> dimensions
+SAMPLE_ROWS = 8192
 
 
-class Variant(NamedTuple):
-    """One point of a curve in the report: the release under another cap."""
+class Prerequisite(NamedTuple):
+    """A phase that the pipeline trains for a task before a kind is fitted."""
 
-    x: dict[str, float]  # such as {"bits": 2}
-    features: Rows  # what an attacker gets
-    answers: Rows  # the server's classes
-    finite: bool  # whether `features` is one index, so that a table is the best attacker
-
-
-class Curve(NamedTuple):
-    """Variants, and a key that names all that they depend on."""
-
-    key: object
-    variants: list[Variant]
+    name: str  # the stage's, and that of its section of the settings
+    variant: tuple[str, ...]  # a subfolder, where a task can need several
+    problem: Callable[["Task"], PyTree]
+    train: Callable[["Task", Loop], Results]
 
 
-class Gallery(NamedTuple):
-    """Pictures for the report."""
+class Outcome(NamedTuple):
+    """What a `Prerequisite` left."""
 
-    title: str
-    note: str
-    rows: dict[str, np.ndarray]  # uint8 images, by the row's name
-
-
-class LabelFacts(NamedTuple):
-    """What is known of a release's data before any training."""
-
-    tasks: int  # how many share the upload
-    hidden: Mapping[str, Label]
-    splits: Splits
+    params: PyTree
+    results: Results
+    hash: str
 
 
-class ReleaseKind(Protocol):
-    """Fits policies. A subclass of `Policy` is one, through its class methods."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Task:
+    """What a policy is fitted to. Nothing is read or computed until it is asked for.
+
+    `rows` are row numbers of the whole data set.
+    """
+
+    name: str
+    classes: tuple[str, ...]
+    config: Config
+    posterior: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # means and log variances
+    logits: Callable[[np.ndarray], np.ndarray]  # the task model's, on the raw images
+    corpus: Callable[[], Corpus]  # the images and splits, with this task's label in its `classes`
+    model: Callable[[], TaskModel]
+    stack: Callable[[], Stack]
+    responder: Callable[[], Responder]
+    outcome: Callable[[Prerequisite], Outcome]
+    selection: Selection | None = None  # as passed to `train`
+
+    @functools.cached_property
+    def train_rows(self) -> np.ndarray:
+        """Enough training rows to fit carriers, codebooks and quantisers."""
+        return subsample(self.corpus().splits.train, SAMPLE_ROWS)
+
+    @functools.cached_property
+    def validation_rows(self) -> np.ndarray:
+        """The validation rows whose true class is known, or enough of them."""
+        rows = self.corpus().splits.validation
+        return subsample(rows[self.truth[rows] != UNKNOWN], SAMPLE_ROWS)
 
     @property
-    def Settings(self) -> type[ReleaseSettings]:
-        """A frozen dataclass of the release's settings."""
+    def truth(self) -> np.ndarray:
+        """Each row's true class, or -1."""
+        return self.corpus().dataset.labels[self.name].values
 
-    @property
-    def fits_together(self) -> bool:
-        """Whether `fit` takes several tasks at once. If not, it is called for each."""
+    def codes(self, rows: np.ndarray) -> np.ndarray:
+        """The encoder's codes (rows, latent)."""
+        return self.posterior(rows)[0]
 
-    def check(self, key: str, settings: Any, config: Config) -> None:
-        """Refuses settings before any training. `key` is their dotted name, for messages."""
+    def teacher(self, rows: np.ndarray) -> np.ndarray:
+        """The task model's probabilities (rows, classes) on the raw images."""
+        return special.softmax(self.logits(rows), axis=1)
 
-    def check_labels(self, key: str, settings: Any, facts: LabelFacts) -> None:
-        """Refuses settings that the data cannot support, also before any training."""
+    def columns(self, labels: Sequence[str]) -> np.ndarray:
+        """Those labels as int8 columns of 0, 1 and -1, (all rows, columns)."""
+        known = self.corpus().dataset.labels
+        return targets.stack({name: known[name] for name in sorted(set(labels))})[0]
 
-    def stages(self, task: "Task", settings: Any) -> list[Stage]:
-        """What must be trained first for one task, beyond the encoder and the task model."""
+    def answers(self, codes: np.ndarray | Array) -> np.ndarray:
+        """The server's class (n,) for codes (n, latent)."""
+        return map_rows(_logits, self.responder(), np.asarray(codes)).argmax(1)
 
-    def custom(self, task: "Task", name: str) -> dict[str, str]:
-        """Names for the user's own code that `fit` calls for the release of that name."""
+    def score(self, answers: np.ndarray) -> float:
+        """The balanced accuracy of answers for `validation_rows`."""
+        return metrics.balanced_accuracy(self.truth[self.validation_rows], answers)
 
-    def fit(self, task: "Task", name: str, settings: Any) -> tuple["Policy", Results]:
-        """The policy, and what was found on the way, in JSON's types."""
-
-    def load(self, task: "Task", settings: Any, arrays: dict[str, Any], results: Results) -> Any:
-        """The policy again, from its `arrays()` and its results."""
+    def seed(self, purpose: str) -> int:
+        """A stream of its own for each use of the run's seed."""
+        return self.config.seed_for(purpose)
 
 
 class Policy(struct.PyTreeNode):
     """A fitted release: a pytree with the client's and the server's pure functions.
 
     A subclass declares its arrays as fields, and gives `fit`, `length`, `protect` and `latent`.
-    The rest has defaults.
+    It may also fill any of the protocols in `abilities`.
     """
 
     Settings: ClassVar[type[ReleaseSettings]] = ReleaseSettings
-    fits_together: ClassVar[bool] = False
-
-    # As a `ReleaseKind`
 
     @classmethod
-    def check(cls, key: str, settings: Any, config: Config) -> None:
-        """By default an upload is unquantised, so it takes no cap and hides nothing."""
+    def check(cls, key: str, settings: KindSettings, config: Config) -> None:
+        """Refuses settings before any training. `key` is their dotted name, for messages."""
         for name in ("bits", "epsilon", "hide"):
             if getattr(settings, name):
                 raise SpecprivError(f"{key}.{name} does not apply to kind={settings.kind}.")
 
     @classmethod
-    def check_labels(cls, key: str, settings: Any, facts: LabelFacts) -> None:
-        """By default any data will do."""
-
-    @classmethod
-    def stages(cls, task: "Task", settings: Any) -> list[Stage]:
-        """By default nothing more is trained."""
-        return []
-
-    @classmethod
-    def custom(cls, task: "Task", name: str) -> dict[str, str]:
-        """By default `fit` calls none of the user's code."""
-        return {}
-
-    @classmethod
-    def fit(cls, task: "Task", name: str, settings: Any) -> tuple[Self, Results]:
+    def fit(cls, task: Task, name: str, settings: KindSettings) -> tuple[Self, Results]:
         """The policy, and what was found on the way, in JSON's types."""
         raise NotImplementedError
 
     @classmethod
-    def load(cls, task: "Task", settings: Any, arrays: dict[str, Any], results: Results) -> Self:
-        """By default every field is an array."""
+    def load(cls, task: Task, settings: KindSettings, arrays: Params, results: Results) -> Self:
+        """The policy again, from its `arrays()` and its results."""
         return cls(**arrays)
 
-    # The upload
+    def arrays(self) -> Params:
+        """What its checkpoint holds: by default each field that is an array or a dictionary."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {k: x for k, x in fields.items() if hasattr(x, "dtype") or isinstance(x, Mapping)}
 
     @property
     def length(self) -> int:
@@ -141,106 +151,34 @@ class Policy(struct.PyTreeNode):
         """How many levels each value has; None for float32 values."""
         return None
 
-    # The client
-
-    @property
-    def shares_encoder(self) -> bool:
-        """Whether `encode` is the run's encoder, which a client holds once for all tasks."""
-        return True
-
-    def encode(self, stack: Stack, images: Array) -> Any:
-        """What `protect` takes, from images (n, size, size, channels): by default their codes."""
-        return stack.encode(images)[0]
-
-    def encode_rows(self, task: "Task", rows: np.ndarray) -> Any:
-        """`encode` for rows of the task's data."""
-        return task.codes(rows)
-
-    def protect(self, codes: Any) -> Array:
-        """The values (n, length) to upload, before any randomising."""
+    def protect(self, codes: PyTree) -> Array:
+        """The client: codes (n, latent) to values (n, length), before any randomising."""
         raise NotImplementedError
-
-    # The server
-
-    def part(self, index: int, values: Array) -> tuple["Policy", Array]:
-        """The policy and the values that serve one of the tasks that share the upload."""
-        return self, values
 
     def latent(self, values: Array) -> Array:
         """The codes (n, latent) that the server makes of uploaded values (n, length)."""
         raise NotImplementedError
 
-    def restore(self, stack: Stack, values: Array) -> Array:
-        """The pictures in [0, 1] that the server hands its model."""
-        return stack.decode(self.latent(values))
-
-    def answer(self, stack: Stack, values: Array) -> Array:
-        """The task model's logits (n, classes) on those pictures."""
-        return stack.answer(self.latent(values))
-
-    # Storage
-
-    def arrays(self) -> dict[str, Any]:
-        """What the release's checkpoint holds."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {name: value for name, value in fields.items() if _holds_arrays(value)}
-
-    def weights(self) -> dict[str, Any]:
-        """Its floating-point arrays, as plain nested dictionaries."""
-        leaves = traverse_util.flatten_dict(serialization.to_state_dict(self))
-        floats = {
-            path: leaf
-            for path, leaf in leaves.items()
-            if leaf is not None and jnp.issubdtype(leaf.dtype, jnp.floating)
-        }
-        return traverse_util.unflatten_dict(floats)
-
-    def with_weights(self, weights: Mapping[str, Any]) -> Self:
-        """The policy with other `weights()`."""
-        leaves = traverse_util.flatten_dict(serialization.to_state_dict(self), True)
-        leaves |= traverse_util.flatten_dict(dict(weights))
-        return serialization.from_state_dict(self, traverse_util.unflatten_dict(leaves))
-
-    # The report and the export
-
-    @property
-    def kept_dims(self) -> tuple[int, ...] | None:
-        """The code's dimensions that are uploaded, if the upload is made of such."""
-        return None
-
-    @property
-    def carrier_code(self) -> Array | None:
-        """The code (latent,) that fills in what is not uploaded, if there is one."""
-        return None
-
-    def features(self, values: np.ndarray) -> np.ndarray:
-        """Uploaded values (n, length) as the numbers that suit an attacker best."""
-        return values.astype(np.float32)
-
-    def alone(self, task: "Task", rows: np.ndarray) -> np.ndarray:
-        """The classes (rows, tasks) from answering on the client, with no upload."""
-        return np.stack([one.imitation(task.codes(rows)).argmax(1) for one in task.members], 1)
-
-    def describe(self, settings: Any) -> dict[str, Any]:
-        """The settings that had an effect, for the report."""
-        return dataclasses.asdict(settings)
-
-    def summary(self) -> str:
-        """What it sends, in a few words."""
-        return f"{self.length} value(s)"
-
-    def objections(self, task: "Task", results: Results) -> list[str]:
-        """Why it should not be exported without `--force`. Each follows "Release NAME"."""
-        return []
-
-    def curves(self, task: "Task", settings: Any) -> dict[str, Curve]:
-        """How it would do under other caps."""
-        return {}
-
-    def galleries(self, task: "Task", rows: np.ndarray) -> list[Gallery]:
-        """Pictures of how it works, made from those rows of the data."""
-        return []
+    def respond(self, responder: Responder, values: Array) -> Response:
+        """The server: its pictures and answers for uploaded values."""
+        return responder.to_codes(self.latent(values))
 
 
-def _holds_arrays(value: object) -> bool:
-    return hasattr(value, "dtype") or isinstance(value, Mapping)
+RELEASES = Registry[type[Policy]](
+    "specpriv_jax.releases",
+    {
+        "indicator": f"{__package__}.indicator:IndicatorPolicy",
+        "tuned": f"{__package__}.tuned:TunedPolicy",
+        "projected": f"{__package__}.projected:ProjectedPolicy",
+        "scrubbed": f"{__package__}.scrubbed:ScrubbedPolicy",
+    },
+)
+
+
+def register_release(name: str, kind: type[Policy]) -> None:
+    """Makes `kind: NAME` a kind of release in this process. See docs/extending.md."""
+    RELEASES.add(name, kind)
+
+
+def _logits(responder: Responder, z: Array) -> Array:
+    return responder.to_codes(z).logits()

@@ -1,17 +1,16 @@
 """Linear heads on codes, fitted from arrays: to a task model's outputs, or to labels."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from specpriv_jax.data.splits import subsample
+from specpriv_jax.releases.base import Task
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
+Answered = tuple[np.ndarray, np.ndarray]  # codes (n, latent), and the task model's classes (n,)
 _MOST_ROWS, _MOST_ITERATIONS = 30_000, 200
 _PENALTIES = (1e-1, 1e-2, 1e-3)
 _SHRINKAGES = (0.02, 0.15)
@@ -33,18 +32,24 @@ class Head(NamedTuple):
         return Head(np.hstack([self.kernel, other.kernel]), np.hstack([self.bias, other.bias]))
 
 
-def fitting_rows(task: "Task") -> np.ndarray:
+def fitting_rows(task: Task) -> np.ndarray:
     """The training rows that heads are fitted on."""
-    return subsample(task.corpus.splits.train, _MOST_ROWS)
+    return subsample(task.corpus().splits.train, _MOST_ROWS)
 
 
-def of_task(task: "Task") -> Head:
-    """The task model's imitation on the run's codes."""
+def of_task(task: Task) -> Head:
+    """The task model's imitation on the run's codes: the server's, if that holds one."""
+    held = task.responder().imitation
+    return fit(task) if held is None else Head(*held)
+
+
+def fit(task: Task) -> Head:
+    """A new imitation of the task model."""
     rows, held = fitting_rows(task), task.codes(task.validation_rows)
-    return best(task, task.codes(rows), task.teacher_logits(rows), held)
+    return best(task, task.codes(rows), task.logits(rows), held)
 
 
-def best(task: "Task", inputs: np.ndarray, logits: np.ndarray, held: np.ndarray) -> Head:
+def best(task: Task, inputs: np.ndarray, logits: np.ndarray, held: np.ndarray) -> Head:
     """Of the `candidates`, the most accurate on `held`: the inputs of the validation rows."""
     return max(candidates(inputs, logits), key=lambda head: task.score(head(held).argmax(1)))
 
@@ -73,18 +78,15 @@ def candidates(codes: np.ndarray, logits: np.ndarray) -> Iterator[Head]:
             yield Head(kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32))
 
 
-def faithful(task: "Task") -> Head:
-    """The task's imitation, halfway to `with_rates` if it then clearly agrees more with the model.
+def faithful(plain: Head, training: Answered, held: Answered) -> Head:
+    """`plain`, halfway to `with_rates` if it then clearly agrees more with the model on `held`.
 
     Balanced accuracy is at its peak before the shift, so the first half costs little of it.
     """
-    rows, held = fitting_rows(task), task.validation_rows
-    matched = with_rates(task.imitation, task.codes(rows), task.teacher_logits(rows).argmax(1))
-    shifted = Head(matched.kernel, (matched.bias + task.imitation.bias) / 2)
-    codes, answers = task.codes(held), task.teacher_logits(held).argmax(1)
-    before, after = (head(codes).argmax(1) == answers for head in (task.imitation, shifted))
+    shifted = Head(plain.kernel, (with_rates(plain, *training).bias + plain.bias) / 2)
+    before, after = (head(held[0]).argmax(1) == held[1] for head in (plain, shifted))
     gained, lost = (after & ~before).sum(), (before & ~after).sum()
-    return shifted if gained - lost > 2 * np.sqrt(gained + lost) else task.imitation  # a sign test
+    return shifted if gained - lost > 2 * np.sqrt(gained + lost) else plain  # a sign test
 
 
 def with_rates(head: Head, codes: np.ndarray, answers: np.ndarray) -> Head:

@@ -3,29 +3,26 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import Array
 
 from specpriv_jax.engine.records import Results
-from specpriv_jax.engine.stage import Stage
+from specpriv_jax.engine.trees import Arrays, Params, PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets import custom, probing
-from specpriv_jax.releases import carriers, marking, selection
-from specpriv_jax.releases.base import Curve, Gallery, Policy, Variant
+from specpriv_jax.releases import carriers, selection
+from specpriv_jax.releases.abilities import Curve, Description, Gallery, Tasks, Variant
+from specpriv_jax.releases.base import Policy, Prerequisite, Task
 from specpriv_jax.releases.levels import Levels, fit_levels
-from specpriv_jax.settings.checks import encoder_kind
+from specpriv_jax.releases.marking import INDICATOR
 from specpriv_jax.settings.fields import Count, Fraction, Positive
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
-Array = jax.Array
 _SELECTABLE = "indicator"  # the release that a user's `selection` function applies to
 
 
@@ -46,13 +43,14 @@ class IndicatorPolicy(Policy):
 
     Settings: ClassVar[type[ReleaseSettings]] = IndicatorSettings
 
-    carrier: Array | np.ndarray  # (latent,)
+    carrier: Arrays  # (latent,)
     kept: tuple[int, ...] = struct.field(pytree_node=False)
     levels: Levels | None = None
 
     @classmethod
     def check(cls, key: str, settings: IndicatorSettings, config: Config) -> None:
-        latent, count = encoder_kind(config).most_dimensions(config), settings.count or 0
+        count, frozen = settings.count or 0, config.encoder
+        latent = frozen.features + frozen.spectrum if frozen.source else config.autoencoder.latent
         if settings.hide:
             raise SpecprivError(f"{key}.hide needs {key}.kind=tuned, projected or scrubbed.")
         if settings.epsilon is not None and settings.bits is None:
@@ -67,27 +65,29 @@ class IndicatorPolicy(Policy):
             raise SpecprivError(f"{key}.bits must give each of the {count} dimensions a bit.")
 
     @classmethod
-    def stages(cls, task: "Task", settings: IndicatorSettings) -> list[Stage]:
-        return [marking.stage(task)]
+    def prerequisites(cls, settings: IndicatorSettings) -> list[Prerequisite]:
+        return [INDICATOR]
 
     @classmethod
-    def custom(cls, task: "Task", name: str) -> dict[str, str]:
-        chooser = task.supplied.selection
+    def own_code(cls, tasks: Tasks, name: str) -> dict[str, str]:
+        chooser = tasks[0].selection
         if not chooser or name != _SELECTABLE:
             return {}
-        betas = [marking.beta_of(member) for member in task.members]
+        betas = [task.outcome(INDICATOR).params for task in tasks]
         chosen = [np.eye(len(beta))[selection.checked(chooser(beta), len(beta))] for beta in betas]
         behaviour = probing.behaviour(*chosen)
         return {"selection": custom.describe(chooser), f"selection's {probing.ENDING}": behaviour}
 
     @classmethod
-    def fit(cls, task: "Task", name: str, settings: IndicatorSettings) -> tuple[Any, Results]:
-        beta, ranked = marking.beta_of(task), _ranking(task, settings)
+    def fit(
+        cls, task: Task, name: str, settings: IndicatorSettings
+    ) -> tuple["IndicatorPolicy", Results]:
+        beta, ranked = task.outcome(INDICATOR).params, _ranking(task, settings)
         limit = min(settings.max_dims or len(beta), settings.bits or len(beta))
         warnings: list[str] = []
         wanted = None
-        if task.supplied.selection and name == _SELECTABLE:
-            wanted = selection.checked(task.supplied.selection(beta), len(beta))
+        if task.selection and name == _SELECTABLE:
+            wanted = selection.checked(task.selection(beta), len(beta))
         elif settings.psi is not None:
             wanted = selection.by_psi(beta, settings.psi)
         elif settings.count is not None:
@@ -111,7 +111,7 @@ class IndicatorPolicy(Policy):
 
     @classmethod
     def load(
-        cls, task: "Task", settings: IndicatorSettings, arrays: dict[str, Any], results: Results
+        cls, task: Task, settings: IndicatorSettings, arrays: Params, results: Results
     ) -> Self:
         levels = None
         if results["radices"]:
@@ -128,11 +128,11 @@ class IndicatorPolicy(Policy):
             return None if self.kept else ()
         return self.levels.counts
 
-    def protect(self, codes: Any) -> Array:
+    def protect(self, codes: PyTree) -> Array:
         values = codes[:, np.array(self.kept, np.int32)]
         return values if self.levels is None else self.levels.quantise(values)
 
-    def latent(self, values: Any) -> Array:
+    def latent(self, values: Arrays) -> Array:
         if self.levels is not None:
             values = self.levels.restore(values)
         # One gather from [carrier, values], since a scatter has no simple ONNX form.
@@ -140,41 +140,30 @@ class IndicatorPolicy(Policy):
         sources[list(self.kept)] = len(sources) + np.arange(self.length)
         return jnp.hstack([jnp.tile(self.carrier, (len(values), 1)), values])[:, sources]
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Params:
         return {"carrier": self.carrier} | (self.levels.arrays() if self.levels else {})
 
     def received(self, codes: np.ndarray) -> np.ndarray:
         """The codes (n, latent) that the server has, when the client had these."""
         return np.asarray(self.latent(self.protect(codes)))
 
-    @property
-    def kept_dims(self) -> tuple[int, ...]:
-        return self.kept
-
-    @property
-    def carrier_code(self) -> Array:
-        return jnp.asarray(self.carrier)
-
     def features(self, values: np.ndarray) -> np.ndarray:
         return values if self.levels is None else np.asarray(self.levels.restore(values))
 
-    def describe(self, settings: IndicatorSettings) -> dict[str, Any]:
+    def describe(self, tasks: Tasks, settings: IndicatorSettings, results: Results) -> Description:
         unused = ["carrier"]  # the results say which one was chosen
         if settings.psi is not None:
             unused += ["ranking", "tolerance"]
         if settings.count is not None:
             unused += ["tolerance"]
-        return {k: v for k, v in super().describe(settings).items() if k not in unused}
-
-    def summary(self) -> str:
-        return f"dimensions {list(self.kept)}"
-
-    def objections(self, task: "Task", results: Results) -> list[str]:
         sampled = results["carrier"] == "sample"
-        return ["has a carrier that is somebody's picture."] if sampled else []
+        objections = ["has a carrier that is somebody's picture."] if sampled else []
+        summary = f"dimensions {list(self.kept)}"
+        return Description(summary, unused, self.kept, self.carrier, sampled, objections)
 
-    def curves(self, task: "Task", settings: IndicatorSettings) -> dict[str, Curve]:
+    def curves(self, tasks: Tasks, settings: IndicatorSettings) -> dict[str, Curve]:
         """The Indicator's best dimensions, unquantised, on the better carrier."""
+        (task,) = tasks
         ranked = functools.cache(lambda: _ranking(task, settings))
 
         def variant(count: int) -> Variant:
@@ -187,14 +176,17 @@ class IndicatorPolicy(Policy):
 
             return Variant({"dimensions": count}, features, answers, finite=False)
 
-        stage = task.folder.indicator
+        stage = task.outcome(INDICATOR)
         active = selection.active(np.array(stage.results["kl"]))
         counts = range(1, active + 1) if active <= 10 else (1, 2, 4, 8, 16, 32)
         variants = [variant(count) for count in counts if count <= active]
         return {"dimensions": Curve([stage.hash, settings.ranking], variants)}
 
-    def galleries(self, task: "Task", rows: np.ndarray) -> list[Gallery]:
-        return carriers.galleries(task, self, rows) if task.stack.lookup is None else []
+    def galleries(self, tasks: Tasks, rows: np.ndarray) -> list[Gallery]:
+        (task,) = tasks
+        if not task.responder().decodes:
+            return []
+        return carriers.galleries(task, self.kept, rows, self.received(task.codes(rows)))
 
 
 def build(kept: Sequence[int], means: np.ndarray, bits: int | None) -> IndicatorPolicy:
@@ -214,31 +206,32 @@ class _Candidate(NamedTuple):
     score: float  # balanced accuracy on validation data
 
 
-def _ranking(task: "Task", settings: IndicatorSettings) -> list[int]:
-    kl, weights, rows = np.array(task.folder.indicator.results["kl"]), None, task.train_rows
+def _ranking(task: Task, settings: IndicatorSettings) -> list[int]:
+    kl, weights, rows = np.array(task.outcome(INDICATOR).results["kl"]), None, task.train_rows
     if settings.ranking == "weighted":
-        weights = selection.separation(task.codes(rows), task.teacher_logits(rows).argmax(1))
-    return selection.ranking(marking.beta_of(task), kl, weights)
+        weights = selection.separation(task.codes(rows), task.logits(rows).argmax(1))
+    return selection.ranking(task.outcome(INDICATOR).params, kl, weights)
 
 
-def _candidate(task: "Task", settings: IndicatorSettings, kept: Sequence[int]) -> _Candidate:
+def _candidate(task: Task, settings: IndicatorSettings, kept: Sequence[int]) -> _Candidate:
     """The policy that keeps these dimensions, on the allowed carrier that validates best."""
     policy = build(kept, task.codes(task.train_rows), settings.bits)
-    choices = []
+    mask = np.isin(range(len(policy.carrier)), policy.kept)
+    received, choices = policy.received(task.codes(task.train_rows)), []
     for name in ("prior", "fitted") if settings.carrier == "auto" else (settings.carrier,):
-        trial = policy.replace(carrier=carriers.make(task, policy, name))
+        trial = policy.replace(carrier=carriers.make(task, name, mask, received))
         answers = task.answers(trial.received(task.codes(task.validation_rows)))
         choices.append(_Candidate(trial, name, task.score(answers)))
     return max(choices, key=lambda choice: choice.score)
 
 
 def _by_accuracy(
-    task: "Task", settings: IndicatorSettings, ranked: list[int], warnings: list[str]
+    task: Task, settings: IndicatorSettings, ranked: list[int], warnings: list[str]
 ) -> _Candidate:
     """The fewest of the ranked dimensions that are within the tolerance of the best."""
     keeping = functools.cache(lambda count: _candidate(task, settings, ranked[:count]))
     whole = task.score(task.answers(task.codes(task.validation_rows)))
-    raw = task.score(task.teacher_logits(task.validation_rows).argmax(1))
+    raw = task.score(task.logits(task.validation_rows).argmax(1))
     # A fitted carrier can beat the full reconstruction, so the target follows the better one. But
     # no dimension is spent, and leaked, on beating the task model itself.
     target = min(raw, max(whole, keeping(len(ranked)).score)) - settings.tolerance

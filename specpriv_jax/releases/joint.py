@@ -1,29 +1,73 @@
-"""One upload for several tasks, from a policy of the same kind for each."""
+"""Fits a kind to the tasks that share an upload. Several get a policy each, laid end to end."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from specpriv_jax.data.records import UNKNOWN
+from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.records import Results
-from specpriv_jax.engine.stage import Stage
+from specpriv_jax.engine.trees import Arrays, Params, PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.releases import parity
-from specpriv_jax.releases.base import LabelFacts, Policy, ReleaseKind
-from specpriv_jax.settings.checks import fewest_bits
-from specpriv_jax.settings.release import ReleaseSettings
-from specpriv_jax.settings.schema import Config
+from specpriv_jax.releases import abilities, parity
+from specpriv_jax.releases.abilities import Description, FitsTogether, OwnEncoder, Tasks
+from specpriv_jax.releases.base import RELEASES, SAMPLE_ROWS, Policy, Task
+from specpriv_jax.releases.responders import Responder, Response
+from specpriv_jax.settings.release import ReleaseSettings, fewest_bits
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
-Array = jax.Array
 _MOST_EQUALISED = 4096  # combinations of the tasks' classes
+
+
+def fit(tasks: Tasks, name: str, settings: ReleaseSettings) -> tuple[Policy, Results]:
+    """One policy of the settings' kind for all the tasks, and what was found on the way."""
+    kind = RELEASES.find(settings.kind)
+    if isinstance(kind, FitsTogether):
+        return kind.fit_all(tasks, name, settings)
+    if len(tasks) == 1:
+        return kind.fit(tasks[0], name, settings)
+    parts, found = zip(
+        *(kind.fit(x, name, own) for x, own in _shares(tasks, settings)), strict=True
+    )
+    results: Results = {"parts": list(found), "warnings": warnings_of(tasks, found)}
+    if all("bits" in each for each in found):
+        results["bits"] = sum(each["bits"] for each in found)
+    policy = _joined(parts)
+    if settings.hide and isinstance(parts[0], Choosing):
+        policy = _hiding(tasks, policy, settings.hide)
+    return policy, results
+
+
+def load(tasks: Tasks, settings: ReleaseSettings, arrays: Params, results: Results) -> Policy:
+    """The policy that `fit` gave, from its arrays and results."""
+    kind = RELEASES.find(settings.kind)
+    if isinstance(kind, FitsTogether):
+        return kind.load_all(tasks, settings, arrays, results)
+    if len(tasks) == 1:
+        return kind.load(tasks[0], settings, arrays, results)
+    parts = [
+        kind.load(task, own, arrays.get(str(place), {}), results["parts"][place])
+        for place, (task, own) in enumerate(_shares(tasks, settings))
+    ]
+    return _joined(parts).replace(shift=arrays.get("shift"))
+
+
+def validation_rows(tasks: Tasks) -> np.ndarray:
+    """The validation rows whose true class is known for every task, or enough of them."""
+    rows = tasks[0].corpus().splits.validation
+    known = np.all([task.truth[rows] != UNKNOWN for task in tasks], axis=0)
+    return subsample(rows[known], SAMPLE_ROWS)
+
+
+def warnings_of(tasks: Tasks, found: Sequence[Results]) -> list[str]:
+    """The warnings in each task's results, under its name."""
+    pairs = zip(tasks, found, strict=True)
+    return [f"{task.name}: {line}" for task, own in pairs for line in own.get("warnings", ())]
 
 
 def share_bits(bits: int, classes: Sequence[int]) -> list[int]:
@@ -37,10 +81,10 @@ def share_bits(bits: int, classes: Sequence[int]) -> list[int]:
 class Choosing(Protocol):
     """A policy that picks a class, and hides an attribute by shifting that choice."""
 
-    def options(self, codes: Any) -> tuple[Array, Array]:
+    def options(self, codes: PyTree) -> tuple[Array, Array]:
         """Each class's score (n, classes), and the beliefs about the hidden columns."""
 
-    def protect_as(self, codes: Any, chosen: Array) -> Array:
+    def protect_as(self, codes: PyTree, chosen: Array) -> Array:
         """`protect`, with each image's class given."""
 
 
@@ -51,8 +95,13 @@ class JointPolicy(Policy):
     combinations) then evens out the combinations of the parts' classes.
     """
 
-    parts: tuple[Policy, ...]
-    shift: Array | np.ndarray | None = None
+    parts: tuple[PyTree, ...]  # policies of one kind
+    shift: Arrays | None = None
+
+    def arrays(self) -> Params:
+        return {str(at): part.arrays() for at, part in enumerate(self.parts)} | {
+            "shift": self.shift
+        }
 
     @property
     def length(self) -> int:
@@ -60,151 +109,98 @@ class JointPolicy(Policy):
 
     @property
     def radices(self) -> tuple[int, ...] | None:
-        if any(part.radices is None for part in self.parts):
-            return None
-        return tuple(radix for part in self.parts for radix in part.radices or ())
+        each = [part.radices for part in self.parts]
+        return None if None in each else sum(each, ())
 
-    @property
-    def shares_encoder(self) -> bool:
-        return self.parts[0].shares_encoder
-
-    def encode(self, stack: Stack, images: Array) -> Any:
-        if self.shares_encoder:
-            return super().encode(stack, images)
-        return tuple(part.encode(stack, images) for part in self.parts)
-
-    def encode_rows(self, task: "Task", rows: np.ndarray) -> Any:
-        if self.shares_encoder:
-            return super().encode_rows(task, rows)
-        pairs = zip(self.parts, task.members, strict=True)
-        return tuple(part.encode_rows(member, rows) for part, member in pairs)
-
-    def protect(self, codes: Any) -> Array:
+    def protect(self, codes: PyTree) -> Array:
         if self.shift is None:
             found = [part.protect(x) for part, x in self._inputs(codes)]
         else:
-            scores, beliefs, combinations = self.options(codes)
+            scores, beliefs, combinations = self.combinations(codes)
             chosen = jnp.asarray(combinations)[(scores - beliefs @ self.shift).argmax(1)]
             pairs = enumerate(self._inputs(codes))
-            found = [part.protect_as(x, chosen[:, index]) for index, (part, x) in pairs]
+            found = [part.protect_as(x, chosen[:, place]) for place, (part, x) in pairs]
         return jnp.hstack(found) if self.radices is None else jnp.hstack(found).astype(jnp.int32)
 
-    def options(self, codes: Any) -> tuple[Array, Array, np.ndarray]:
+    def combinations(self, codes: PyTree) -> tuple[Array, Array, np.ndarray]:
         """Each combination's score (n, combinations), the beliefs about the hidden columns, and
         the combinations' classes (combinations, parts)."""
         scores, beliefs = zip(*(part.options(x) for part, x in self._inputs(codes)), strict=True)
-        combinations = np.array([*itertools.product(*(range(x.shape[1]) for x in scores))], "i4")
-        totals = sum(x[:, classes] for x, classes in zip(scores, combinations.T, strict=True))
-        return totals, beliefs[0], combinations
+        classes = np.array([*itertools.product(*(range(x.shape[1]) for x in scores))], np.int32)
+        each = [x[:, own] for x, own in zip(scores, classes.T, strict=True)]
+        return sum(each[1:], each[0]), beliefs[0], classes
 
-    def _inputs(self, codes: Any) -> list[tuple[Any, Any]]:
-        inputs = [codes] * len(self.parts) if self.shares_encoder else codes
-        return list(zip(self.parts, inputs, strict=True))
-
-    def part(self, index: int, values: Any) -> tuple[Policy, Any]:
-        start = sum(part.length for part in self.parts[:index])
-        return self.parts[index], values[:, start : start + self.parts[index].length]
-
-    def arrays(self) -> dict[str, Any]:
-        parts = {str(index): part.arrays() for index, part in enumerate(self.parts)}
-        return parts | {"shift": self.shift}
-
-    @property
-    def kept_dims(self) -> tuple[int, ...] | None:
-        if self.parts[0].kept_dims is None:
-            return None
-        return tuple(dimension for part in self.parts for dimension in part.kept_dims or ())
+    def respond(self, responder: Responder, values: Array) -> Response:
+        place = responder.place
+        return self.parts[place].respond(responder, values[:, self._columns(place)])
 
     def features(self, values: np.ndarray) -> np.ndarray:
-        shares = (self.part(index, values) for index in range(len(self.parts)))
-        return np.hstack([part.features(own) for part, own in shares])
+        shares = [(part, values[:, self._columns(at)]) for at, part in enumerate(self.parts)]
+        return np.hstack([abilities.features(*share) for share in shares])
 
-    def alone(self, task: "Task", rows: np.ndarray) -> np.ndarray:
-        pairs = zip(self.parts, task.members, strict=True)
-        return np.hstack([part.alone(member, rows) for part, member in pairs])
+    def alone(self, tasks: Tasks, rows: np.ndarray) -> np.ndarray:
+        pairs = zip(self.parts, tasks, strict=True)
+        return np.hstack([abilities.alone(part, [task], rows) for part, task in pairs])
 
-    def describe(self, settings: Any) -> dict[str, Any]:
-        return self.parts[0].describe(settings)
+    def describe(self, tasks: Tasks, settings: ReleaseSettings, results: Results) -> Description:
+        triples = zip(self.parts, tasks, results["parts"], strict=True)
+        each = [abilities.describe(part, [task], settings, own) for part, task, own in triples]
+        kept = tuple(dimension for one in each for dimension in one.kept_dims or ())
+        return Description(
+            " and ".join(one.summary for one in each),
+            each[0].unused,
+            None if each[0].kept_dims is None else kept,
+            shows_photo=any(one.shows_photo for one in each),
+            objections=[line for one in each for line in one.objections],
+        )
 
-    def summary(self) -> str:
-        return " and ".join(part.summary() for part in self.parts)
+    def _inputs(self, codes: PyTree) -> list[tuple[PyTree, PyTree]]:
+        return [(part, codes) for part in self.parts]
 
-    def objections(self, task: "Task", results: Results) -> list[str]:
-        each = zip(self.parts, task.members, results["parts"], strict=True)
-        return [line for part, member, own in each for line in part.objections(member, own)]
-
-
-@dataclasses.dataclass(frozen=True)
-class Separately:
-    """A `ReleaseKind` for several tasks, which fits `kind` to each."""
-
-    kind: ReleaseKind
-    fits_together = True
-
-    @property
-    def Settings(self) -> type[ReleaseSettings]:
-        return self.kind.Settings
-
-    def check(self, key: str, settings: Any, config: Config) -> None:
-        self.kind.check(key, settings, config)
-
-    def check_labels(self, key: str, settings: Any, facts: LabelFacts) -> None:
-        self.kind.check_labels(key, settings, facts)
-
-    def stages(self, task: "Task", settings: Any) -> list[Stage]:
-        return self.kind.stages(task, settings)
-
-    def custom(self, task: "Task", name: str) -> dict[str, str]:
-        return self.kind.custom(task, name)
-
-    def fit(self, task: "Task", name: str, settings: Any) -> tuple[Policy, Results]:
-        parts, found, warnings = [], [], []
-        for member, own in _members(task, settings):
-            policy, results = self.kind.fit(member, name, own)
-            parts.append(policy)
-            found.append(results)
-            warnings += [f"{member.name}: {line}" for line in results.get("warnings", ())]
-        joint: Results = {"parts": found, "warnings": warnings}
-        if all("bits" in results for results in found):
-            joint["bits"] = sum(results["bits"] for results in found)
-        policy = JointPolicy(tuple(parts))
-        if settings.hide and isinstance(parts[0], Choosing):
-            policy = _hiding(task, policy, settings.hide)
-        return policy, joint
-
-    def load(self, task: "Task", settings: Any, arrays: dict[str, Any], results: Results) -> Policy:
-        parts = [
-            self.kind.load(member, own, arrays.get(str(index), {}), results["parts"][index])
-            for index, (member, own) in enumerate(_members(task, settings))
-        ]
-        return JointPolicy(tuple(parts), arrays.get("shift"))
+    def _columns(self, place: int) -> slice:
+        start = sum(part.length for part in self.parts[:place])
+        return slice(start, start + self.parts[place].length)
 
 
-def _hiding(task: "Task", policy: JointPolicy, hide: tuple[str, ...]) -> JointPolicy:
+class _JointOfOwnEncoders(JointPolicy):
+    def encode(self, stack: Stack, images: Array) -> PyTree:
+        return tuple(part.encode(stack, images) for part in self.parts)
+
+    def encode_rows(self, tasks: Tasks, rows: np.ndarray) -> PyTree:
+        return tuple(x.encode_rows([task], rows) for x, task in zip(self.parts, tasks, strict=True))
+
+    def _inputs(self, codes: PyTree) -> list[tuple[PyTree, PyTree]]:
+        return list(zip(self.parts, codes, strict=True))
+
+
+def _joined(parts: Sequence[Policy]) -> JointPolicy:
+    return (_JointOfOwnEncoders if isinstance(parts[0], OwnEncoder) else JointPolicy)(tuple(parts))
+
+
+def _shares(tasks: Tasks, settings: ReleaseSettings) -> list[tuple[Task, ReleaseSettings]]:
+    """Each task with the settings of its own part."""
+    if settings.bits is None:
+        return [(task, settings) for task in tasks]
+    shares = zip(tasks, share_bits(settings.bits, [len(x.classes) for x in tasks]), strict=True)
+    return [(task, dataclasses.replace(settings, bits=bits)) for task, bits in shares]
+
+
+def _hiding(tasks: Tasks, policy: JointPolicy, hide: tuple[str, ...]) -> JointPolicy:
     """The policy, shifted where the whole upload differs between the groups of validation data."""
-    codes = policy.encode_rows(task, task.validation_rows)
-    hidden = task.columns(hide)[task.validation_rows]
+    rows = validation_rows(tasks)
+    codes, hidden = abilities.encode_rows(policy, tasks, rows), tasks[0].columns(hide)[rows]
 
     def uploads() -> tuple[np.ndarray, np.ndarray, int]:
         distinct, outcomes = np.unique(policy.protect(codes), axis=0, return_inverse=True)
         return outcomes.ravel(), hidden, len(distinct)
 
-    combinations = np.prod([len(member.classes) for member in task.members], dtype=float)
+    combinations = np.prod([len(task.classes) for task in tasks], dtype=float)
     if parity.uneven(*uploads()).any() and combinations <= _MOST_EQUALISED:
-        scores, beliefs, _ = map(np.asarray, policy.options(codes))
+        scores, beliefs, _ = map(np.asarray, policy.combinations(codes))
         policy = policy.replace(shift=parity.equalise(scores, beliefs, hidden))
     if parity.far_apart(*uploads()).any():
         raise SpecprivError(
-            f"hide cannot make the joint uploads for {task.name} equally common in the groups of "
+            f"hide cannot make the joint uploads equally common in the groups of "
             f"{', '.join(hide)}. Use fewer bits or tasks, or kind=scrubbed."
         )
     return policy
-
-
-def _members(task: "Task", settings: ReleaseSettings) -> list[tuple["Task", ReleaseSettings]]:
-    """Each task with the settings of its own part."""
-    if settings.bits is None:
-        return [(member, settings) for member in task.members]
-    shares = share_bits(settings.bits, [len(member.classes) for member in task.members])
-    pairs = zip(task.members, shares, strict=True)
-    return [(member, dataclasses.replace(settings, bits=bits)) for member, bits in pairs]

@@ -1,11 +1,11 @@
 """Quantises each of several values on its own, to equally common levels."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+
+from specpriv_jax.engine.trees import Arrays, Params
 
 Array = jax.Array
 _MOST_BITS = 8  # for one value
@@ -15,18 +15,18 @@ class Levels(struct.PyTreeNode):
     """`counts` says how many levels each value has."""
 
     counts: tuple[int, ...] = struct.field(pytree_node=False)
-    edges: Array | np.ndarray  # (values, most levels - 1), padded with infinity
-    centres: Array | np.ndarray  # (values, most levels): what each level stands for
+    edges: Arrays  # (values, most levels - 1), padded with infinity
+    centres: Arrays  # (values, most levels): what each level stands for
 
-    def quantise(self, values: Any) -> Array:
+    def quantise(self, values: Arrays) -> Array:
         """Numbers (n, values) to their levels."""
         return (values[..., None] > self.edges[None]).sum(-1)
 
-    def restore(self, levels: Any) -> Array:
+    def restore(self, levels: Arrays) -> Array:
         """Levels (n, values) to the numbers that they stand for."""
         return jnp.asarray(self.centres)[jnp.arange(len(self.counts))[None], levels]
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Params:
         """What a checkpoint holds."""
         return {"edges": self.edges, "levels": self.centres}
 

@@ -1,8 +1,5 @@
 """The Indicator's stage: it marks the dimensions of the code that the task model needs."""
 
-import functools
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from specpriv_jax.data.splits import subsample
@@ -10,30 +7,16 @@ from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.engine.records import Results
-from specpriv_jax.engine.stage import Stage
 from specpriv_jax.paper import vae
 from specpriv_jax.phases import indicator
-
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
+from specpriv_jax.releases.base import Prerequisite, Task
 
 
-def stage(task: "Task") -> Stage:
-    """How the Indicator is trained."""
-    build = functools.partial(_train, task)
-    return Stage("indicator", task.folder.indicator, build, ("seed", "indicator"), shared=True)
-
-
-def beta_of(task: "Task") -> np.ndarray:
-    """The trained Indicator, (latent,). The task needs the dimensions whose |beta| is small."""
-    return task.current(task.folder.indicator).params()
-
-
-def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
+def calibrated_problem(task: Task) -> tuple[indicator.Problem, Results]:
     """The Indicator's problem, calibrated on the task model's sensitivity to each dimension."""
     config, (mean, log_variance) = task.config.indicator, task.posterior(task.train_rows)
-    steps = config.steps(len(task.corpus.splits.train))
-    problem = indicator.Problem(config, task.serving_stack, steps)
+    steps = config.steps(len(task.corpus().splits.train))
+    problem = indicator.Problem(config, task.responder(), steps)
     seed = task.seed("sensitivity")
     problem, lam, sensitivity = indicator.calibrated(problem, mean, log_variance, seed)
     return problem, {
@@ -45,7 +28,7 @@ def calibrated_problem(task: "Task") -> tuple[indicator.Problem, Results]:
 
 
 def fit(
-    task: "Task", problem: indicator.Problem, rows: np.ndarray, seed: int, loop: Loop
+    task: Task, problem: indicator.Problem, rows: np.ndarray, seed: int, loop: Loop
 ) -> np.ndarray:
     """Trains beta on `rows`. The encoder is frozen, so each image is encoded only once.
 
@@ -63,7 +46,11 @@ def fit(
     return run_phase(indicator, problem, Feed(columns, np.arange(count), size, seed), loop)
 
 
-def _train(task: "Task", loop: Loop) -> Results:
+def _train(task: Task, loop: Loop) -> Results:
     problem, results = calibrated_problem(task)
-    fit(task, problem, task.corpus.splits.train, task.seed("indicator"), loop)
+    fit(task, problem, task.corpus().splits.train, task.seed("indicator"), loop)
     return results
+
+
+# Its params are beta, (latent,): the task needs the dimensions whose |beta| is small.
+INDICATOR = Prerequisite("indicator", (), lambda task: calibrated_problem(task)[0], _train)

@@ -1,12 +1,11 @@
 """Turns a client's logits into one index, made of a class and a level of confidence."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from specpriv_jax.engine.trees import Arrays, PyTree
 from specpriv_jax.releases.parity import equalise
 
 Array = jax.Array
@@ -31,17 +30,17 @@ class Quantiser(struct.PyTreeNode):
         """How many levels of confidence each class has."""
         return 1 if self.edges is None else self.edges.shape[1] + 1
 
-    def __call__(self, logits: Any) -> Array:
+    def __call__(self, logits: PyTree) -> Array:
         """The indices (n,)."""
         return self.index(logits, self.scores(logits).argmax(1))
 
-    def scores(self, logits: Any) -> Array:
+    def scores(self, logits: PyTree) -> Array:
         """What speaks for each class, (n, classes)."""
         if self.class_shift is None:
             return logits[:, : self.classes]
         return self.utilities(logits) - self.beliefs(logits) @ self.class_shift
 
-    def index(self, logits: Any, chosen: Array) -> Array:
+    def index(self, logits: PyTree, chosen: Array) -> Array:
         """The indices (n,) for the `chosen` classes."""
         if self.edges is None:
             return chosen
@@ -52,18 +51,18 @@ class Quantiser(struct.PyTreeNode):
             )
         return chosen * self.levels + (self.margins(logits, chosen)[:, None] > edges).sum(1)
 
-    def margins(self, logits: Any, chosen: Any) -> Array:
+    def margins(self, logits: PyTree, chosen: Arrays) -> Array:
         """How far the chosen class's logit leads the next, (n,)."""
         own = jax.nn.one_hot(chosen, self.classes, dtype=bool)
         task = logits[:, : self.classes]
         return jnp.where(own, task, 0).sum(1) - jnp.where(own, -jnp.inf, task).max(1)
 
-    def utilities(self, logits: Any) -> Array:
+    def utilities(self, logits: PyTree) -> Array:
         """Each answer's expected gain in balanced accuracy, p(class | x) / p(class)."""
         balanced = jax.nn.softmax(logits[:, : self.classes])
         return balanced / (balanced @ jnp.asarray(self.class_rates))[:, None]
 
-    def beliefs(self, logits: Any) -> Array:
+    def beliefs(self, logits: PyTree) -> Array:
         """Each hidden column's probability less its mean, (n, hidden columns)."""
         return jax.nn.sigmoid(logits[:, self.classes :]) - jnp.asarray(self.hidden_rates)[None]
 

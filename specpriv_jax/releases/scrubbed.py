@@ -1,29 +1,29 @@
 """`kind: scrubbed`. It hides the attributes in `hide`, and keeps as much else as it can."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from specpriv_jax.data.targets import columns_of
 from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.releases import imitation, parity, scrubbing
-from specpriv_jax.releases.base import LabelFacts, Policy
+from specpriv_jax.releases import imitation, joint, parity, scrubbing
+from specpriv_jax.releases.abilities import Description, LabelFacts, Tasks
+from specpriv_jax.releases.base import Policy
 from specpriv_jax.releases.indexed import fit_index
 from specpriv_jax.releases.levels import Levels, fit_levels
 from specpriv_jax.releases.projected import ProjectedPolicy
+from specpriv_jax.releases.responders import Responder, Response
 from specpriv_jax.releases.scrubbing import Scrubber
 from specpriv_jax.settings.fields import Count, Range
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
-Array = jax.Array
 _MOST_HIDDEN_COLUMNS = 64
 _FEWEST_HIDDEN = 30  # training photos in each class of a hidden attribute
 
@@ -40,7 +40,6 @@ class ScrubbedPolicy(Policy):
     """The server reads each task's answer from the values, with a linear head."""
 
     Settings: ClassVar[type[ReleaseSettings]] = ScrubbedSettings
-    fits_together: ClassVar[bool] = True
 
     scrubber: Scrubber
     levels: Levels | None
@@ -66,34 +65,33 @@ class ScrubbedPolicy(Policy):
         parity.require_enough(key, facts.hidden, facts.splits.train, _FEWEST_HIDDEN, "Add photos.")
 
     @classmethod
-    def fit(cls, task: "Task", name: str, settings: ScrubbedSettings) -> tuple[Self, Results]:
-        rows, names = imitation.fitting_rows(task), [member.name for member in task.members]
-        hidden = task.columns(settings.hide)[rows]
-        wanted, seed = task.columns(names)[rows], task.seed("scrubbed")
-        codes = task.codes(rows)
+    def fit_all(cls, tasks: Tasks, name: str, settings: ScrubbedSettings) -> tuple[Self, Results]:
+        rows, seed = imitation.fitting_rows(tasks[0]), tasks[0].seed("scrubbed")
+        codes, hidden = tasks[0].codes(rows), tasks[0].columns(settings.hide)[rows]
+        by_name = sorted(tasks, key=lambda task: task.name)
+        wanted = np.hstack([task.columns([task.name])[rows] for task in by_name])
         scrubber = scrubbing.fit(codes, hidden, wanted, settings.dims, settings.steps, seed)
         policy = cls(scrubber, None, ())
         if settings.bits is not None:
             policy = policy.replace(levels=fit_levels(policy._seen(codes), settings.bits))
-        readers, found, warnings, seen = [], [], [], policy._seen(codes)
-        for member in task.members:
-            held = policy._seen(task.codes(member.validation_rows))
-            head = imitation.best(member, seen, member.teacher_logits(rows), held)
-            quantiser, codebook, results = fit_index(member, ReleaseSettings(), head(held))
+        readers, found, seen = [], [], policy._seen(codes)
+        for task in tasks:
+            held = policy._seen(task.codes(task.validation_rows))
+            head = imitation.best(task, seen, task.logits(rows), held)
+            quantiser, codebook, results = fit_index(task, ReleaseSettings(), head(held))
             readers.append(ProjectedPolicy(quantiser, codebook, head.kernel, head.bias))
             found.append(results)
-            warnings += [f"{member.name}: {line}" for line in results["warnings"]]
         counts = policy.levels and policy.levels.counts
-        results = {"parts": found, "radices": counts, "warnings": warnings}
+        results = {"parts": found, "radices": counts, "warnings": joint.warnings_of(tasks, found)}
         return policy.replace(readers=tuple(readers)), results
 
     @classmethod
-    def load(
-        cls, task: "Task", settings: ScrubbedSettings, arrays: dict[str, Any], results: Results
+    def load_all(
+        cls, tasks: Tasks, settings: ScrubbedSettings, arrays: Params, results: Results
     ) -> Self:
         readers = [
-            ProjectedPolicy.load(member, settings, arrays["readers"][str(index)], {})
-            for index, member in enumerate(task.members)
+            ProjectedPolicy.load(task, settings, arrays["readers"][str(index)], {})
+            for index, task in enumerate(tasks)
         ]
         levels = None
         if results["radices"] is not None:
@@ -108,15 +106,16 @@ class ScrubbedPolicy(Policy):
     def radices(self) -> tuple[int, ...] | None:
         return None if self.levels is None else self.levels.counts
 
-    def protect(self, codes: Any) -> Array:
+    def protect(self, codes: PyTree) -> Array:
         values = self.scrubber(codes)
         return values if self.levels is None else self.levels.quantise(values[:, : self.length])
 
-    def part(self, index: int, values: Any) -> tuple[Policy, Array]:
+    def respond(self, responder: Responder, values: Array) -> Response:
+        reader = self.readers[responder.place]
         numbers = values if self.levels is None else self.levels.restore(values)
-        return self.readers[index], self.readers[index].protect(numbers)
+        return reader.respond(responder, reader.protect(numbers))
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Params:
         readers = {str(index): reader.arrays() for index, reader in enumerate(self.readers)}
         stored = {"scrubber": self.scrubber._asdict(), "readers": readers}
         return stored | (self.levels.arrays() if self.levels else {})
@@ -124,9 +123,10 @@ class ScrubbedPolicy(Policy):
     def features(self, values: np.ndarray) -> np.ndarray:
         return values if self.levels is None else np.asarray(self.levels.restore(values))
 
-    def objections(self, task: "Task", results: Results) -> list[str]:
-        each = zip(self.readers, task.members, results["parts"], strict=True)
-        return [line for reader, member, own in each for line in reader.objections(member, own)]
+    def describe(self, tasks: Tasks, settings: ScrubbedSettings, results: Results) -> Description:
+        each = zip(self.readers, tasks, results["parts"], strict=True)
+        found = [reader.describe([task], settings, own).objections for reader, task, own in each]
+        return Description(f"{self.length} value(s)", objections=[x for own in found for x in own])
 
     def _seen(self, codes: np.ndarray) -> np.ndarray:
         """The numbers that the server reads from the uploads of these codes."""

@@ -5,6 +5,7 @@ images with the same estimates, and only that is kept. Every group thereby gets 
 in all its moments, while within a group the values keep their order and so their meaning.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -19,6 +20,7 @@ from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, initialise
 from specpriv_jax.engine.optimizers import Metrics, State
+from specpriv_jax.engine.trees import Arrays, Params, PyTree
 from specpriv_jax.nets.flow import Flow
 from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.nets.whitening import whitening
@@ -38,10 +40,12 @@ _FLOW = OptimizerConfig(learning_rate=0.005, weight_decay=0.03)
 class Scrubber(NamedTuple):
     """From codes to scrubbed values: the tasks' scores, then the code's leading dimensions."""
 
-    kernel: Any  # (latent, hidden columns + values): the hidden log odds, then the white values
-    bias: Any
-    flow: Any  # its params
-    network: Any = None  # the params of a network for the hidden log odds, if it does better
+    kernel: Arrays  # (latent, hidden columns + values): the hidden log odds, then the white values
+    bias: Arrays
+    flow: Params  # its params
+    network: Params | None = (
+        None  # the params of a network for the hidden log odds, if it does better
+    )
 
     @property
     def width(self) -> int:
@@ -99,11 +103,11 @@ def _independent(values: np.ndarray) -> list[int]:
     return kept
 
 
-def _network(columns: int) -> Any:
+def _network(columns: int) -> PyTree:
     return Mlp((64, 64), columns)
 
 
-def _better_network(codes: np.ndarray, hidden: np.ndarray, seed: int) -> Any:
+def _better_network(codes: np.ndarray, hidden: np.ndarray, seed: int) -> Params | None:
     """A network for the hidden columns, if on other rows it clearly beats a linear map.
 
     A network knows its training rows better than new ones, which misleads the flow, so a small
@@ -125,14 +129,16 @@ def _better_network(codes: np.ndarray, hidden: np.ndarray, seed: int) -> Any:
 
 class _Problem(struct.PyTreeNode):
     network: nn.Module = struct.field(pytree_node=False)
-    errors: Any = struct.field(pytree_node=False)  # (network, params, batch) -> (n,)
+    errors: Callable[..., Array] = struct.field(
+        pytree_node=False
+    )  # (network, params, batch) -> (n,)
     optimizer: OptimizerConfig = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
 
 
 def _train(
     problem: _Problem, inputs: tuple[np.ndarray, ...], columns: dict[str, np.ndarray], seed: int
-) -> Any:
+) -> Params:
     state = initialise(_init, problem, seed, [x[:1] for x in inputs])
     feed = Feed(columns, np.arange(len(inputs[0])), _BATCH, seed)
     return Loop("scrubbing").run(_step, problem, state, feed, problem.steps).params
@@ -146,7 +152,7 @@ def _init(problem: _Problem, key: Array, example: list[Array]) -> State:
 def _step(
     problem: _Problem, state: State, batch: dict[str, Array], key: Array, axis_name: str | None
 ) -> tuple[State, Metrics]:
-    def loss(params: Any) -> tuple[Array, None]:
+    def loss(params: Params) -> tuple[Array, None]:
         return problem.errors(problem.network, params, batch).mean(), None
 
     optimizer = optimizers.build(problem.optimizer, problem.steps)
@@ -154,9 +160,9 @@ def _step(
     return state, {"loss": value}
 
 
-def _label_errors(network: Any, params: Any, batch: dict[str, Array]) -> Array:
+def _label_errors(network: PyTree, params: Params, batch: dict[str, Array]) -> Array:
     return many_heads_error(network.apply(params, batch["codes"]), batch["columns"])
 
 
-def _surprises(network: Any, params: Any, batch: dict[str, Array]) -> Array:
+def _surprises(network: PyTree, params: Params, batch: dict[str, Array]) -> Array:
     return -network.apply(params, batch["values"], batch["beliefs"])[1]

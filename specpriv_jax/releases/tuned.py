@@ -1,109 +1,102 @@
 """`kind: tuned`. A copy of the encoder learns to imitate the task model, and uploads an index."""
 
 import functools
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
-import jax
 import numpy as np
+from jax import Array
 
 from specpriv_jax.common.files import digest
 from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.engine.records import Results
-from specpriv_jax.engine.stage import Stage, StageFolder
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.phases import tuning
+from specpriv_jax.releases.abilities import Tasks
+from specpriv_jax.releases.base import Prerequisite, Task
 from specpriv_jax.releases.indexed import IndexedPolicy, fit_index, load_index
-from specpriv_jax.settings.checks import encoder_kind
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.schema import Config
-
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
-Array = jax.Array
 
 
 class TunedPolicy(IndexedPolicy):
     """`student` is the tuned encoder with a linear head. It is stored in a stage of its own."""
 
-    student: Any
+    student: Params
 
     @classmethod
     def check(cls, key: str, settings: ReleaseSettings, config: Config) -> None:
-        super().check(key, settings, config)
-        if not encoder_kind(config).decodes:
+        if config.encoder.source is not None:
             raise SpecprivError(
                 f"{key}.kind=tuned retrains the encoder, and this one is frozen. Use "
                 "kind=projected."
             )
 
     @classmethod
-    def stages(cls, task: "Task", settings: ReleaseSettings) -> list[Stage]:
-        build = functools.partial(_tune, task, settings.hide)
-        return [Stage("tuning", _folder(task, settings), build, ("seed", "tuning"), shared=True)]
+    def prerequisites(cls, settings: ReleaseSettings) -> list[Prerequisite]:
+        return [_tuning(settings)]
 
     @classmethod
-    def fit(cls, task: "Task", name: str, settings: ReleaseSettings) -> tuple[Self, Results]:
-        student = _folder(task, settings).params()
+    def fit(cls, task: Task, name: str, settings: ReleaseSettings) -> tuple[Self, Results]:
+        student = task.outcome(_tuning(settings)).params
         logits = _logits_of_rows(task, student, task.validation_rows)
         quantiser, codebook, results = fit_index(task, settings, logits)
         return cls(quantiser, codebook, student), results
 
     @classmethod
-    def load(
-        cls, task: "Task", settings: ReleaseSettings, arrays: dict[str, Any], results: Results
-    ) -> Self:
-        return cls(*load_index(task, arrays), task.current(_folder(task, settings)).params())
-
-    def arrays(self) -> dict[str, Any]:
-        return {name: value for name, value in super().arrays().items() if name != "student"}
-
-    @property
-    def shares_encoder(self) -> bool:
-        return False
+    def load(cls, task: Task, settings: ReleaseSettings, arrays: Params, results: Results) -> Self:
+        return cls(*load_index(task, arrays), task.outcome(_tuning(settings)).params)
 
     def encode(self, stack: Stack, images: Array) -> Array:
         return _logits((stack, self.student), images)
 
-    def encode_rows(self, task: "Task", rows: np.ndarray) -> np.ndarray:
-        return _logits_of_rows(task, self.student, rows)
+    def encode_rows(self, tasks: Tasks, rows: np.ndarray) -> np.ndarray:
+        return _logits_of_rows(tasks[0], self.student, rows)
 
-    def logits(self, encoded: Any) -> Any:
+    def logits(self, encoded: PyTree) -> PyTree:
         return encoded
 
-    def curve_key(self, task: "Task", settings: ReleaseSettings) -> str:
-        return str(_folder(task, settings).hash)
 
-
-def _folder(task: "Task", settings: ReleaseSettings) -> StageFolder:
+def _tuning(settings: ReleaseSettings) -> Prerequisite:
     """Releases that hide the same attributes share one tuned encoder."""
     hide = sorted(set(settings.hide))
-    return task.folder.stage("tuning", f"hide-{digest(hide)[:12]}" if hide else "plain")
+    variant = f"hide-{digest(hide)[:12]}" if hide else "plain"
+    problem, train = functools.partial(_problem, hide), functools.partial(_tune, hide)
+    return Prerequisite("tuning", (variant,), problem, train)
 
 
-def _tune(task: "Task", hide: tuple[str, ...], loop: Loop) -> Results:
-    config, stack, rows = task.config.tuning, task.stack, task.corpus.splits.train
-    columns = {"images": task.dataset.images}
+def _problem(hide: list[str], task: Task) -> tuning.Problem:
+    config, hidden = task.config.tuning, task.columns(hide).shape[1] if hide else 0
+    steps = config.steps(len(task.corpus().splits.train))
+    return tuning.Problem(config, task.stack(), len(task.classes), steps, hidden)
+
+
+def _tune(hide: list[str], task: Task, loop: Loop) -> Results:
+    problem, rows = _problem(hide, task), task.corpus().splits.train
+    columns = {"images": task.corpus().dataset.images}
     if hide:
         columns["hidden"] = task.columns(hide)
-    if task.provider.sees_originals:
-        columns["teacher"] = task.teacher_logits(np.arange(len(task.dataset.images)))
-        stack = stack.replace(classifier_params=None, lookup=None)
-    hidden = columns["hidden"].shape[1] if hide else 0
-    problem = tuning.Problem(config, stack, len(task.classes), config.steps(len(rows)), hidden)
-    answers = task.teacher_logits(rows).argmax(1)
-    feed = Feed(columns, rows, config.batch_size, task.seed("tuning"), balance=answers)
-    run_phase(tuning, problem, feed, loop)
+    if (recorded := task.model().answers) is not None:
+        columns["teacher"], problem = recorded, problem.replace(stack=_encoder_only(task))
+    size, answers = problem.config.batch_size, task.logits(rows).argmax(1)
+    run_phase(
+        tuning, problem, Feed(columns, rows, size, task.seed("tuning"), balance=answers), loop
+    )
     return {}
 
 
-def _logits_of_rows(task: "Task", student: Any, rows: np.ndarray) -> np.ndarray:
-    stack = task.stack.replace(classifier_params=None, lookup=None)
-    return map_rows(_logits, (stack, student), task.corpus.dataset.images, rows)
+def _encoder_only(task: Task) -> Stack:
+    """The task model's weights are costly to move."""
+    stack = task.stack()
+    return Stack(stack.autoencoder, stack.classifier, stack.autoencoder_params, None)
 
 
-def _logits(networks: tuple[Stack, Any], images: Array) -> Array:
+def _logits_of_rows(task: Task, student: Params, rows: np.ndarray) -> np.ndarray:
+    return map_rows(_logits, (_encoder_only(task), student), task.corpus().dataset.images, rows)
+
+
+def _logits(networks: tuple[Stack, Params], images: Array) -> Array:
     return tuning.student_logits(*networks, images)[0]

@@ -1,8 +1,11 @@
 """The ranges that a setting's annotation can carry."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
+
+from specpriv_jax.errors import SpecprivError
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,9 @@ Positive = Annotated[float, Range(0, above=True)]
 Weight = Annotated[float, Range(0)]
 Fraction = Annotated[float, Range(0, 1)]
 Share = Annotated[float, Range(0, 0.5, above=True)]
+
+
+def check_layers(name: str, layers: Sequence[int]) -> None:
+    """Refuses a list of widths that is empty or absurdly long."""
+    if not 1 <= len(layers) <= 6:
+        raise SpecprivError(f"{name} must list 1 to 6 layers, not {len(layers)}.")

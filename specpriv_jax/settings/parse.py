@@ -16,15 +16,10 @@ T = TypeVar("T")
 
 
 def parse(cls: type[T], values: Any, prefix: str = "") -> T:
-    """Builds the dataclass `cls` from a mapping. Errors name the setting as `prefix.key`.
-
-    A class with a `variant` method lets the values choose among its subclasses.
-    """
-    if variant := getattr(cls, "variant", None):
-        cls, values = variant(_section(values, prefix), prefix)
+    """Builds the dataclass `cls` from a mapping. Errors name the setting as `prefix.key`."""
     hints = get_type_hints(cls, include_extras=True)
     arguments = {}
-    for key, value in _section(values, prefix).items():
+    for key, value in section(values, prefix).items():
         if key not in hints:
             raise unknown("setting", _join(prefix, key), (_join(prefix, name) for name in hints))
         arguments[key] = _coerce(hints[key], value, _join(prefix, key))
@@ -67,7 +62,8 @@ def _join(prefix: str, key: Any) -> str:
     return f"{prefix}.{key}" if prefix else str(key)
 
 
-def _section(values: Any, name: str) -> Mapping[Any, Any]:
+def section(values: object, name: str) -> Mapping[Any, Any]:
+    """`values`, provided that they are a mapping."""
     if not isinstance(values, Mapping):
         found = reprlib.repr(values)
         raise SpecprivError(f"{name} is a section and takes 'key: value' pairs, not {found}.")
@@ -90,12 +86,12 @@ def _coerce(hint: Any, value: Any, name: str) -> Any:
             value = [item.strip() for item in value.split(",") if item.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         if arguments[0] is str:
-            items = [_as_name(item) if isinstance(item, bool) else item for item in items]
+            items = [as_name(item) if isinstance(item, bool) else item for item in items]
         return tuple(_coerce(arguments[0], item, name) for item in items)
     if origin is dict:  # null removes an entry that a weaker layer defined
-        entries = _section(value, name).items()
+        entries = section(value, name).items()
         return {
-            _as_name(key): _entry(arguments[1], item, _join(name, key))
+            as_name(key): _entry(arguments[1], item, _join(name, key))
             for key, item in entries
             if item is not None
         }
@@ -104,7 +100,7 @@ def _coerce(hint: Any, value: Any, name: str) -> Any:
     return _scalar(hint, value, name)
 
 
-def _as_name(value: object) -> str:
+def as_name(value: object) -> str:
     """YAML reads the names no and yes as false and true."""
     return ("no", "yes")[value] if isinstance(value, bool) else str(value)
 

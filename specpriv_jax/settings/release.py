@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
-from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.fields import Range
+from specpriv_jax.settings.parse import parse
 
 # Runs of format 1 may hold these on a release of any kind, where they mean nothing.
 _INERT = {
@@ -28,14 +28,18 @@ class ReleaseSettings:
     epsilon: Annotated[float, Range(0, 50, above=True)] | None = None
     hide: tuple[str, ...] = ()
 
-    @classmethod
-    def variant(cls, values: Mapping[str, Any], key: str) -> tuple[type, dict[str, Any]]:
-        """The settings class of the kind that `values` name, and the values for it."""
-        kind = str(values.get("kind", cls.kind))
-        chosen = RELEASES.find(kind, f"{key}.kind").Settings
-        own = {field.name for field in dataclasses.fields(chosen)}
-        foreign = (values.keys() & _INERT.keys()) - own
-        for name in sorted(foreign):
-            if values[name] != _INERT[name]:
-                raise SpecprivError(f"{key}.{name} does not apply to kind={kind}.")
-        return chosen, {name: value for name, value in values.items() if name not in foreign}
+
+def parse_release(
+    kind: type[ReleaseSettings], values: Mapping[str, object], key: str
+) -> ReleaseSettings:
+    """The settings of a release whose kind has the settings class `kind`."""
+    foreign = (values.keys() & _INERT.keys()) - {field.name for field in dataclasses.fields(kind)}
+    for name in sorted(foreign):
+        if values[name] != _INERT[name]:
+            raise SpecprivError(f"{key}.{name} does not apply to kind={values['kind']}.")
+    return parse(kind, {name: x for name, x in values.items() if name not in foreign}, key)
+
+
+def fewest_bits(classes: int) -> int:
+    """The bits that it takes to name one of that many classes."""
+    return max(1, (classes - 1).bit_length())

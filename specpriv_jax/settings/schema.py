@@ -4,10 +4,10 @@ A run reads a setting that it never stored as its default, so a new setting's de
 reproduce the behaviour from before it existed.
 """
 
+import zlib
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from specpriv_jax.common.registry import RELEASES
 from specpriv_jax.settings.audit import AuditConfig
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed
@@ -47,10 +47,6 @@ class GalleryConfig:
     source: str | None = None
 
 
-def _default_releases() -> dict[str, ReleaseSettings]:
-    return {ReleaseSettings.kind: RELEASES.find(ReleaseSettings.kind).Settings()}
-
-
 @dataclass(frozen=True)
 class Config:
     """Every setting of one task of a run."""
@@ -66,6 +62,10 @@ class Config:
     indicator: IndicatorConfig = IndicatorConfig()
     tuning: TuningConfig = TuningConfig()
     gallery: GalleryConfig = GalleryConfig()
-    releases: dict[str, ReleaseSettings] = field(default_factory=_default_releases)
+    releases: dict[str, ReleaseSettings] = field(default_factory=dict)
     audit: AuditConfig = field(default_factory=AuditConfig)
     runtime: RuntimeConfig = RuntimeConfig()
+
+    def seed_for(self, purpose: str) -> int:
+        """A stream of its own for each use of the run's seed."""
+        return zlib.crc32(f"{self.seed}:{purpose}".encode()) >> 1

@@ -1,5 +1,4 @@
 import dataclasses
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +7,20 @@ import optax
 import pytest
 from support import dataset_of, splits_of
 
+from specpriv_jax import Task
 from specpriv_jax.auditing.cache import Cache
 from specpriv_jax.auditing.methods import defences, filters, pan, releases
 from specpriv_jax.auditing.methods.base import Server
 from specpriv_jax.auditing.methods.baselines import Baselines
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.engine.loop import initialise
+from specpriv_jax.models.providers.base import TaskModel
+from specpriv_jax.models.providers.view import Layout, View
+from specpriv_jax.releases.responders import Stored
 from specpriv_jax.settings.audit import AuditConfig
+from specpriv_jax.settings.data import DataConfig
+from specpriv_jax.settings.schema import Config
+from specpriv_jax.settings.task_model import TaskModelConfig
 
 SIDE, SIZES = 8, (400, 50, 50, 200)
 
@@ -99,10 +105,11 @@ def test_an_address_gets_only_the_announced_pictures(halves, can_be_asked, is_re
         sent.append(pictures.shape)
         return np.asarray(left_is_bright(None, pictures / 255))
 
-    sent, model = [], SimpleNamespace(ask=ask, picture_shape=(SIDE, SIDE, 3), sees_originals=True)
-    model.can_be_asked, model.is_remote = can_be_asked, is_remote
-    member = SimpleNamespace(provider=model, stack=SimpleNamespace(lookup=object()))
-    server = releases.server_of(SimpleNamespace(members=[member]), may_contact=full)
+    sent, view = [], View(TaskModelConfig(), DataConfig(), Layout(SIDE, SIDE, 3))
+    model = TaskModel(
+        view, None, ask if can_be_asked else None, None, np.zeros(0), False, is_remote
+    )
+    server = releases.server_of([task_with(model)], may_contact=full)
     baselines = Baselines(halves, server, ["task"], [], Cache())
     assert sum(method.answers is not None for method in baselines) == asked * baselines.sent
     same = defences.defence(halves, "same", lambda images: images, server)
@@ -112,6 +119,11 @@ def test_an_address_gets_only_the_announced_pictures(halves, can_be_asked, is_re
         assert sent == [(SIZES[-1], SIDE, SIDE, 3)]
     else:
         assert same.answers is None
+
+
+def task_with(model):
+    stored = Stored(*np.zeros((4, 1)))
+    return Task("task", (), Config(), None, None, None, lambda: model, None, lambda: stored, None)
 
 
 def test_floats_that_are_packed_as_bytes_are_read_back(halves):

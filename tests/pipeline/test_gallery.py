@@ -13,7 +13,7 @@ import specpriv_jax
 from specpriv_jax.data.likeness import any_copy, sketch
 from specpriv_jax.deploy.protecting import protect_files
 from specpriv_jax.pipeline.lookup import holds_training_photos
-from specpriv_jax.pipeline.run import task_of
+from specpriv_jax.pipeline.run import group_of
 
 
 def photo(number):
@@ -63,4 +63,6 @@ def test_a_gallery_is_judged_by_its_content(home, tmp_path, first, is_training):
     assert ("0.png" in os.listdir(tmp_path / "out")) != is_training
 
     path.write_text(json.dumps(record | {"results": {"pictures": "public", "slots": 2}}))
-    assert holds_training_photos(task_of(run)) == is_training  # stored with no comparison
+    assert (
+        holds_training_photos(group_of(run).members[0]) == is_training
+    )  # stored with no comparison

@@ -1,12 +1,13 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import dataset_of, splits_of
 
 from specpriv_jax import SpecprivError
+from specpriv_jax.pipeline.checks import check_labels, parse_config
 from specpriv_jax.pipeline.resolving import resolve
-from specpriv_jax.settings.checks import check_against_labels
-from specpriv_jax.settings.parse import parse, to_plain
-from specpriv_jax.settings.schema import Config
+from specpriv_jax.settings.parse import to_plain
 from specpriv_jax.settings.sources import nest, preset_files, read_explicit, read_flags
 
 
@@ -28,7 +29,7 @@ def test_flags_survive_parsing_and_storage(rate, hidden, psi):
     assert config.autoencoder.learning_rate == rate
     assert config.autoencoder.hidden == tuple(hidden)
     assert config.releases["mine"].psi == psi
-    assert parse(Config, to_plain(config)) == config
+    assert parse_config(to_plain(config)) == config
 
 
 @pytest.mark.parametrize(
@@ -67,8 +68,9 @@ def test_flags_survive_parsing_and_storage(rate, hidden, psi):
 )
 def test_bad_settings_are_named(flags, message):
     with pytest.raises(SpecprivError, match=message):
-        check_against_labels(
-            resolved(*flags.split()), ["x_position"], {"x_position": 4, "shape": 3}
+        dataset = dataset_of({name: np.arange(80) % 2 for name in ("x_position", "shape")})
+        check_labels(
+            resolved(*flags.split()), dataset, splits_of(20, 40, 0, 20), {"x_position": 4}, ()
         )
 
 

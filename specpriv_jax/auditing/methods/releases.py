@@ -5,7 +5,6 @@ import functools
 from typing import TypedDict
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from specpriv_jax.auditing.attacks import pixels
@@ -17,11 +16,13 @@ from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.client.wire import HEADER_BYTES
 from specpriv_jax.deploy.graphs import policy_bytes
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.models.providers.base import Provider
+from specpriv_jax.models.providers.base import TaskModel
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.stack import Stack
-from specpriv_jax.pipeline.group import Task
+from specpriv_jax.pipeline.group import TaskGroup
+from specpriv_jax.releases import abilities
 from specpriv_jax.releases.fitted import Release, transmit
+from specpriv_jax.releases.responders import pictures_of
 
 RECONSTRUCTION = "reconstruction"
 _CHUNK = 256
@@ -34,24 +35,24 @@ class OnTheClient(TypedDict):
     alone: np.ndarray
 
 
-def server_of(task: Task, may_contact: bool) -> Server:
+def server_of(tasks: abilities.Tasks, may_contact: bool) -> Server:
     """The task's models. Those at an address are asked only if the audit `may_contact` them."""
-    providers = [member.provider for member in task.members]
-    askable = all(p.can_be_asked and (may_contact or not p.is_remote) for p in providers)
+    models = [task.model() for task in tasks]
+    askable = all(model.ask and (may_contact or not model.is_remote) for model in models)
 
     def ask(pictures: np.ndarray) -> np.ndarray:
-        return np.stack([_ask(provider, pictures) for provider in providers], axis=1)
+        return np.stack([_ask(model, pictures) for model in models], axis=1)
 
     def answers(rows: np.ndarray) -> np.ndarray:
-        return np.stack([member.teacher_logits(rows).argmax(1) for member in task.members], axis=1)
+        return np.stack([one.logits(rows).argmax(1) for one in tasks], axis=1)
 
-    cheap = all(member.stack.lookup is None for member in task.members)
-    networks = tuple(provider.network() for provider in providers) if cheap else ()
-    originals = any(provider.sees_originals for provider in providers)
+    cheap = all(task.responder().decodes for task in tasks)
+    networks = tuple(model.network(False) for model in models) if cheap else ()
+    originals = any(model.answers is not None for model in models)
     return Server(ask if askable else None, networks, answers, originals)
 
 
-def own_lenses(task: Task, sample: Sample) -> list[Lens]:
+def own_lenses(task: TaskGroup, sample: Sample) -> list[Lens]:
     """The releases' own encoder as an attacker's network, if it is a pretrained one."""
     if task.encoder.decodes:
         return []
@@ -60,19 +61,22 @@ def own_lenses(task: Task, sample: Sample) -> list[Lens]:
         task.encoder.stage.hash,
         (framing.size, framing.size, framing.channels),
         lambda pictures: map_rows(_codes, task.members[0].stack, pictures),
-        lambda: np.hstack([task.encoder.features(rows), task.codes(rows)]),
+        lambda: np.hstack([task.encoder.features(rows), task.posterior(rows)[0]]),
     )
     return [lens]
 
 
-def reconstruction(task: Task, sample: Sample) -> Method:
+def reconstruction(task: TaskGroup, sample: Sample) -> Method:
     """An upload of the whole code."""
-    stack, codes = task.members[0].serving_stack, functools.cache(lambda: task.codes(sample.rows))
+    responder, codes = (
+        task.members[0].responder,
+        functools.cache(lambda: task.posterior(sample.rows)[0]),
+    )
 
     def answers() -> np.ndarray:
-        return np.stack([one.answers(codes()[sample.parts.test]) for one in task.members], axis=1)
+        return np.stack([one.answers(codes()[sample.parts.test]) for one in task.tasks], axis=1)
 
-    size, dimensions = HEADER_BYTES + 4 * stack.latent, list(range(stack.latent))
+    size, dimensions = HEADER_BYTES + 4 * responder.latent, list(range(responder.latent))
     return Method(
         RECONSTRUCTION,
         RECONSTRUCTION,
@@ -80,58 +84,53 @@ def reconstruction(task: Task, sample: Sample) -> Method:
         codes,
         payload=lambda: as_payload(codes()),
         answers=answers,
-        pictures=lambda places: map_rows(_picture_bytes, stack, codes()[places]),
+        pictures=lambda places: pictures_of(responder, codes()[places]),
         decoded=True,
-        shared=stack.lookup is None,  # a lookup's pictures are chosen for the task
+        shared=responder.decodes,  # stored pictures are chosen for the task
     )
 
 
-def released(task: Task, sample: Sample, release: Release) -> Method:
+def released(sample: Sample, release: Release) -> Method:
     """What the server reads from a release's uploads."""
-    policy = release.policy
-    received = functools.cache(lambda: transmit(release.format, release.values(task, sample.rows)))
+    described = release.description
+    received = functools.cache(lambda: transmit(release.format, release.values(sample.rows)))
     facts: MethodReport = {"params": release.params, "upload_bytes": release.format.size}
-    if policy.kept_dims is not None:
-        facts["kept_dims"] = list(policy.kept_dims)
+    if described.kept_dims is not None:
+        facts["kept_dims"] = list(described.kept_dims)
     method = Method(
         release.name,
         release.key,
         facts,
-        lambda: policy.features(received()),
+        lambda: abilities.features(release.policy, received()),
         payload=lambda: as_payload(received()),
-        answers=lambda: release.answers(task, received()[sample.parts.test]),
-        pictures=lambda places: release.pictures(task, received()[places]),
+        answers=lambda: release.answers(received()[sample.parts.test]),
+        pictures=lambda places: release.pictures(received()[places]),
         decoded=True,
         hide=release.config.hide,
     )
-    if (code := policy.carrier_code) is None:
+    if (code := described.carrier) is None:
         return method
 
     def carrier() -> np.ndarray:
-        picture = map_rows(_picture_bytes, task.members[0].serving_stack, np.asarray(code)[None])
+        picture = pictures_of(release.tasks[0].responder(), np.asarray(code)[None])
         return pixels.resized(picture, sample.dataset.images.shape[1:])[0]
 
     return dataclasses.replace(method, carrier=carrier)
 
 
-def on_the_client(task: Task, sample: Sample, release: Release) -> OnTheClient:
+def on_the_client(task: TaskGroup, sample: Sample, release: Release) -> OnTheClient:
     """What the client must fetch for a release, and its classes (test images, tasks) unaided."""
-    alone = release.client_alone(task, sample.rows[sample.parts.test])
+    alone = abilities.alone(release.policy, release.tasks, sample.rows[sample.parts.test])
     return {"policy_bytes": policy_bytes(task, release), "alone": alone}
 
 
-def _ask(provider: Provider, pictures: np.ndarray) -> np.ndarray:
-    if provider.is_remote:  # batches of one shape would send it copies
+def _ask(model: TaskModel, pictures: np.ndarray) -> np.ndarray:
+    if model.is_remote and model.ask:  # batches of one shape would send it copies
         parts = np.split(pictures, range(_CHUNK, len(pictures), _CHUNK))
-        logits = [provider.ask(pixels.resized(part, provider.picture_shape)) for part in parts]
+        logits = [model.ask(pixels.resized(part, model.view.shape)) for part in parts]
         return np.concatenate(logits).argmax(1)
-    classify, params = provider.network()
-    return map_rows(classify, params, pictures).argmax(1)
+    return map_rows(*model.network(False), pictures).argmax(1)
 
 
 def _codes(stack: Stack, pictures: jax.Array) -> jax.Array:
     return stack.encode(as_float(pictures))[0]
-
-
-def _picture_bytes(stack: Stack, z: jax.Array) -> jax.Array:
-    return (stack.decode(z) * 255).round().astype(jnp.uint8)

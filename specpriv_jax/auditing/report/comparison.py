@@ -13,7 +13,7 @@ from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import read_json, write_bytes
 from specpriv_jax.errors import SpecprivError, listed
-from specpriv_jax.pipeline.group import Task
+from specpriv_jax.pipeline.group import Supplied, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.run import Run
 
@@ -112,7 +112,7 @@ def _records(path: Path) -> list[Record]:
             say(f"Task {name} of {path} has not been evaluated, so it is left out.")
             continue
         report = cast(Fields, read_json(file, "schema_version", "task", "seed", "methods"))
-        task = Task(run, name)
+        task = TaskGroup(run, name, Supplied())
         try:
             if report["schema_version"] > SCHEMA_VERSION:
                 raise SpecprivError(f"{file} is of a newer kind. Upgrade specpriv-jax.")
@@ -126,7 +126,7 @@ def _records(path: Path) -> list[Record]:
     return records
 
 
-def _figures(report: Fields, task: Task) -> list[Record]:
+def _figures(report: Fields, task: TaskGroup) -> list[Record]:
     """A record for each method. A report that is misshapen raises one of Python's own errors."""
     if report["task"] != task.name or type(report["seed"]) is not int or not report["methods"]:
         raise ValueError("its task, seed or methods are not the run's")
@@ -146,7 +146,7 @@ def _figures(report: Fields, task: Task) -> list[Record]:
     return records
 
 
-def _settings(report: Fields, task: Task) -> dict[str, str]:
+def _settings(report: Fields, task: TaskGroup) -> dict[str, str]:
     """What the report was made under, in JSON. If it does not say, the run's own settings."""
     stored = report.get("settings") or conditions.of_task(task)
     leaks = [leak for method in report["methods"].values() for leak in method["leakage"].values()]

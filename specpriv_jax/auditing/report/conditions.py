@@ -5,7 +5,7 @@ from pathlib import Path
 
 from specpriv_jax.common.files import digest
 from specpriv_jax.engine.records import Settings
-from specpriv_jax.pipeline.group import Task
+from specpriv_jax.pipeline.group import Member, TaskGroup
 from specpriv_jax.settings.parse import flatten, to_plain
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, TASK_SECTIONS
 from specpriv_jax.settings.task_model import TRANSPORT_KEYS
@@ -15,7 +15,7 @@ _PLACES = ("data.source", "encoder.source", "task_model.source", *TRANSPORT_KEYS
 _HASH_DIGITS = 12
 
 
-def of_task(task: Task) -> Settings:
+def of_task(task: TaskGroup) -> Settings:
     """The settings by dotted key, with a hash in place of data, files and the user's own code."""
     shared = {key: value for key, value in to_plain(task.config).items() if key not in _NO_EFFECT}
     own = [key for key in TASK_SECTIONS if key not in RELEASE_SECTIONS]
@@ -24,13 +24,10 @@ def of_task(task: Task) -> Settings:
     if (encoder := task.config.audit.encoder) and Path(encoder).is_absolute():
         found["audit.encoder"] = _content(Path(encoder))
     for member in task.members:
-        prefix = "" if member is task else f"{member.name}: "
         settings = _flat({key: to_plain(member.config)[key] for key in own}) | _models(member)
-        found |= {prefix + key: value for key, value in settings.items()}
-    stages = [
-        *task.run.stages(),
-        *(s for one in (task, *task.members) for s in one.folder.stages()),
-    ]
+        found |= {member.qualified(key, ": "): value for key, value in settings.items()}
+    folders = [task.folder, *(member.folder for member in task.members)]
+    stages = [*task.run.stages(), *(stage for folder in folders for stage in folder.stages())]
     precisions = {each["precision"] for stage in stages for each in stage.trained_with}
     found["runtime.precision"] = min(precisions, default="float32")
     for stage in (*task.run.stages(), *map(task.folder.release, task.config.releases)):
@@ -39,7 +36,7 @@ def of_task(task: Task) -> Settings:
     return found
 
 
-def _models(task: Task) -> Settings:
+def _models(task: Member) -> Settings:
     """One task's model, and its gallery."""
     found, model = {}, task.folder.task_model
     if "://" in model.custom.get("model", ""):  # an address says only where the model is

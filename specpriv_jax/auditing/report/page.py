@@ -13,7 +13,7 @@ from specpriv_jax.auditing.report.plots import Extras, Plot
 from specpriv_jax.auditing.report.schema import Fields
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import write_bytes, write_json
-from specpriv_jax.releases.base import Gallery
+from specpriv_jax.releases.abilities import Gallery
 
 
 class Report(dict[str, Any]):

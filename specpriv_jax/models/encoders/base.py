@@ -1,75 +1,75 @@
 """What the rest of the package knows of an encoder."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
+from jax import Array
 
 from specpriv_jax.client.preprocess import Preprocessing
+from specpriv_jax.common.registry import Registry
+from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.engine.stage import Stage, StageFolder
+from specpriv_jax.engine.trees import Params, PyTree
+from specpriv_jax.nets.pure import Module
 from specpriv_jax.settings.schema import Config
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
 
-Array = jax.Array
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """A researcher's own parts of the autoencoder, as `train` takes them."""
+
+    encoder: Module | None = None
+    decoder: Module | None = None
+    loss: Callable[..., Array] | None = None
+    discriminator: Module | None = None
+
+    def given(self) -> dict[str, PyTree]:
+        """Those that are not the built-in ones."""
+        return {name: part for name, part in vars(self).items() if part is not None}
 
 
-class Network(Protocol):
+class EncoderBrief(NamedTuple):
+    """What a kind of encoder is told."""
+
+    config: Config
+    run: Path
+    corpus: Callable[[], Corpus]
+    parts: Parts
+
+
+class Coder(Protocol):
     """An encoder's pure part. It is hashable, so that `jit` compiles it once."""
 
     @property
     def latent(self) -> int:
         """How many dimensions a code has."""
 
-    def encode(self, params: Any, images: Array) -> tuple[Array, Array]:
+    def encode(self, params: Params, images: Array) -> tuple[Array, Array]:
         """The means and log variances (n, latent) of images (n, size, size, channels)."""
 
 
 class Encoder(Protocol):
-    """Images to codes, for every task of a run.
+    """Images to codes, for every task of a run. A kind is a class like this, in `ENCODERS`."""
 
-    A kind of encoder is a class like this, and a line in the registry.
-    """
+    decodes: bool  # whether its network also has `decode(params, z)`
+    stage: StageFolder
+    preprocessing: Preprocessing  # from a photo to its input
+    advice: str  # what to try when a release on it loses much accuracy
 
-    decodes: bool  # whether it is trained here, and its network has `decode(params, z)`
-
-    def __init__(self, task: "Task") -> None:
+    def __init__(self, brief: EncoderBrief) -> None:
         """Opens nothing yet."""
-
-    @staticmethod
-    def claims(config: Config) -> bool:
-        """Whether the settings ask for this kind."""
 
     @staticmethod
     def check(config: Config) -> None:
         """Refuses settings that do not suit it."""
 
-    @staticmethod
-    def most_dimensions(config: Config) -> int:
-        """How wide a code can be under these settings."""
-
-    @property
-    def stage(self) -> StageFolder:
-        """Where it is stored."""
-
     def plan(self) -> Stage:
-        """How it is fitted. It sees no label."""
+        """How it is fitted. It sees no label. The rest needs this stage finished."""
 
-    @property
-    def advice(self) -> str:
-        """What to try when a release on it loses much accuracy."""
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        """From a photo to its input."""
-
-    def images(self, rows: np.ndarray) -> np.ndarray:
-        """Its input for ascending rows of the data: uint8 (rows, size, size, channels)."""
-
-    # The rest needs the finished stage.
-
-    def network(self) -> tuple[Network, Any]:
+    def network(self) -> tuple[Coder, Params]:
         """Its pure part, and the params for it."""
 
     def posterior(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,3 +80,17 @@ class Encoder(Protocol):
 
     def export(self) -> bytes:
         """An ONNX graph from uint8 `images` to `codes`."""
+
+
+ENCODERS = Registry[type[Encoder]](
+    "specpriv_jax.encoders",
+    {
+        "autoencoder": f"{__package__}.autoencoder:TrainedEncoder",
+        "pretrained": f"{__package__}.pretrained:PretrainedEncoder",
+    },
+)
+
+
+def encoder_kind(config: Config) -> type[Encoder]:
+    """The kind of encoder that the settings ask for."""
+    return ENCODERS.find("autoencoder" if config.encoder.source is None else "pretrained")

@@ -5,11 +5,12 @@ are. The rest are rotated together with the spectrum's, so that a factor that bo
 smile, gathers in few dimensions. The code is white, and starts with its most important dimensions.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.decomposition import PCA
 
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.nets.whitening import whitening
 from specpriv_jax.settings.schema import EncoderConfig
 
@@ -25,7 +26,7 @@ class Code(NamedTuple):
     mixing: np.ndarray  # (latent, latent)
     bias: np.ndarray  # (latent,)
 
-    def __call__(self, features: Any, spectra: Any) -> Any:
+    def __call__(self, features: PyTree, spectra: PyTree) -> PyTree:
         """The codes (n, latent). It takes NumPy's arrays and JAX's."""
         split = self.feature_axes.shape[1]
         from_features = features @ self.feature_axes @ self.mixing[:split]

@@ -2,33 +2,31 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import NoReturn
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.data.sources import preprocessing_of
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
+from specpriv_jax.engine.trees import Params
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.encoders import code
+from specpriv_jax.models.encoders.base import EncoderBrief
 from specpriv_jax.models.encoders.code import Code
 from specpriv_jax.models.onnx_io import joining
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.pretrained.backbones import Backbone, open_backbone
 from specpriv_jax.models.pretrained.features import features_of
+from specpriv_jax.nets import probing
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.paper import fourier
 from specpriv_jax.settings.schema import Config
 
-if TYPE_CHECKING:
-    from specpriv_jax.pipeline.group import Task
-
-Array = jax.Array
 LOG_VARIANCE = -6.0  # a frozen network has no posterior, so the Indicator's samples are near codes
 _FITTING_ROWS = 20_000
 
@@ -49,13 +47,13 @@ class LowBand:
         """Three channels of 2 band - 1 by band bins, each with a real and an imaginary part."""
         return 6 * (2 * self.band - 1) * self.band
 
-    def features(self, params: Any, rgb: Array) -> Array:
+    def features(self, params: Params, rgb: Array) -> Array:
         """(n, size, size, 3) to (n, width)."""
         planes = as_float(rgb).transpose(0, 3, 1, 2)
         spectra = jnp.fft.rfft2((planes + planes[..., ::-1]) / 2, norm="ortho")
         return fourier.as_vector(fourier.low_band(spectra, self.band))
 
-    def graph(self, params: Any, bits: int) -> NoReturn:
+    def graph(self, params: Params, bits: int) -> NoReturn:
         """It is exported together with the code."""
         raise NotImplementedError
 
@@ -68,25 +66,25 @@ class Frozen:
     low_band: LowBand
     latent: int
 
-    def encode(self, params: Any, images: Array) -> tuple[Array, Array]:
+    def encode(self, params: Params, images: Array) -> tuple[Array, Array]:
         """The codes (n, latent) of images (n, size, size, 3), and a constant log variance."""
         features = self.backbone(params["backbone"], images)
         codes = Code(**params["code"])(features, self.low_band.features({}, images))
         return codes, jnp.full_like(codes, LOG_VARIANCE)
 
 
-class Pretrained:
+class PretrainedEncoder:
     """An `Encoder` with no decoder. A run stores its code, and only names the network's weights."""
 
     decodes = False
     advice = "Let it keep more, or raise encoder.size or encoder.features."
 
-    def __init__(self, task: "Task") -> None:
-        self._task, self._settings = task, task.config.encoder
-
-    @staticmethod
-    def claims(config: Config) -> bool:
-        return config.encoder.source is not None
+    def __init__(self, brief: EncoderBrief) -> None:
+        self._config, self._run, self._corpus, self._parts = brief
+        self._settings, framing = brief.config.encoder, preprocessing_of(brief.config.data)
+        self._low_band = LowBand(self._settings.band)
+        self.stage = StageFolder(brief.run / "encoder")
+        self.preprocessing = dataclasses.replace(framing, size=self._settings.size, channels=3)
 
     @staticmethod
     def check(config: Config) -> None:
@@ -97,35 +95,16 @@ class Pretrained:
                 f"not {settings.band}."
             )
 
-    @staticmethod
-    def most_dimensions(config: Config) -> int:
-        return config.encoder.features + config.encoder.spectrum
-
-    @property
-    def stage(self) -> StageFolder:
-        return self._task.run.stage("encoder")
-
     def plan(self) -> Stage:
-        supplied = self._task.supplied
-        if any(part is not None for part in (supplied.encoder, supplied.decoder, supplied.loss)):
+        if given := self._parts.given():
             raise SpecprivError(
-                "encoder=, decoder= and loss= are parts of the autoencoder, which a run with an "
-                "encoder.source does not have."
+                f"{min(given)}= is a part of the autoencoder, which a run with an encoder.source "
+                "does not have."
             )
         weights = {"weights": self._backbone.fingerprint}
         return Stage("encoder", self.stage, self._fit, ("seed", "encoder"), weights)
 
-    @property
-    def preprocessing(self) -> Preprocessing:
-        framing = preprocessing_of(self._task.config.data)
-        return dataclasses.replace(framing, size=self._settings.size, channels=3)
-
-    def images(self, rows: np.ndarray) -> np.ndarray:
-        shape = (self._settings.size, self._settings.size, 3)
-        pictures = self._task.corpus.originals(self.preprocessing, rows)
-        return np.fromiter(pictures, np.dtype((np.uint8, shape)), len(rows))
-
-    def network(self) -> tuple[Frozen, Any]:
+    def network(self) -> tuple[Frozen, Params]:
         frozen = Frozen(self._backbone, self._low_band, len(self._code.bias))
         return frozen, {"backbone": self._backbone.params, "code": self._code._asdict()}
 
@@ -140,11 +119,12 @@ class Pretrained:
         fitted = self._code
         nothing = np.zeros((1, self._backbone.width), np.float32)
 
-        def rest(images: Array) -> Any:
+        def rest(images: Array) -> Array:
             return fitted(nothing, self._low_band.features({}, images))
 
         from_features = fitted.feature_axes @ fitted.mixing[: fitted.feature_axes.shape[1]]
-        from_spectrum = to_onnx(rest, self._task.probes, ("images", "codes"))[0]
+        probes = probing.pictures((self._settings.size, self._settings.size, 3))
+        from_spectrum = to_onnx(rest, probes, ("images", "codes"))[0]
         return joining.add_projection(from_spectrum, self._backbone.to_onnx(), from_features)
 
     @functools.cached_property
@@ -154,27 +134,23 @@ class Pretrained:
             str(settings.source), settings.size, mean=settings.mean, std=settings.std
         )
 
-    @property
-    def _low_band(self) -> LowBand:
-        return LowBand(self._settings.band)
-
     @functools.cached_property
     def _features(self) -> np.ndarray:
-        return features_of(self._backbone, self._task.corpus, self._task.config.data)
+        return features_of(self._backbone, self._corpus(), self._config.data)
 
     def _spectra(self) -> np.ndarray:
         """Every row's low band. It is cached as features are, so photos are decoded only once."""
         band = self._low_band
         network = Backbone(f"mirrored low band {band.band}", self._settings.size, band, {})
-        return features_of(network, self._task.corpus, self._task.config.data)
+        return features_of(network, self._corpus(), self._config.data)
 
     @functools.cached_property
     def _code(self) -> Code:
         """The fitted code, provided that the weights at hand are those that it was fitted to."""
-        stage = self._task.current(self.stage)
+        stage = self.stage
         if stage.custom["weights"] != self._backbone.fingerprint:
             raise SpecprivError(
-                f"{self._settings.source} holds other weights than {self._task.run.path} was "
+                f"{self._settings.source} holds other weights than {self._run} was "
                 "trained with. Name the original ones: specpriv train with "
                 "--set encoder.source=FOLDER."
             )
@@ -185,8 +161,8 @@ class Pretrained:
         return self._code(self._features, self._spectra())
 
     def _fit(self, loop: Loop) -> Results:
-        rows = subsample(self._task.corpus.splits.train, _FITTING_ROWS)
-        seed = self._task.seed("encoder")
+        rows = subsample(self._corpus().splits.train, _FITTING_ROWS)
+        seed = self._config.seed_for("encoder")
         fitted = code.fit(self._features[rows], self._spectra()[rows], self._settings, seed)
         self.stage.save(fitted._asdict())
         return {"weights": self._backbone.fingerprint, "latent": len(fitted.bias)}

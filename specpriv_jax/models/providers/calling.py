@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
 from specpriv_jax.common.console import say
 from specpriv_jax.engine.backend.callbacks import call_on_host
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.providers.base import Classify
 from specpriv_jax.models.providers.view import View
@@ -25,7 +25,7 @@ class Composed:
     head: Callable[[Array], Array]
     framed: bool
 
-    def __call__(self, weights: Any, images: Array) -> Array:
+    def __call__(self, weights: PyTree, images: Array) -> Array:
         """Logits (n, classes) for images (n, height, width, channels)."""
         return self.head(self.model(weights, self.view.prepare(images, self.framed)))
 
@@ -37,7 +37,7 @@ class Outside:
     run: Callable[[np.ndarray], np.ndarray]
     width: int
 
-    def __call__(self, weights: Any, x: Array) -> Array:
+    def __call__(self, weights: PyTree, x: Array) -> Array:
         """Outputs (n, width). `weights` is not used."""
         if not isinstance(x, jax.core.Tracer):  # so its errors, and its own use of JAX, are plain
             return jax.numpy.asarray(self.run(np.array(x)))
@@ -50,13 +50,13 @@ class Absent:
 
     reason: str
 
-    def __call__(self, weights: Any, x: Array) -> Array:
+    def __call__(self, weights: PyTree, x: Array) -> Array:
         """Raises, as soon as it is traced."""
         raise SpecprivError(self.reason)
 
 
 def obstacle_to_gradients(
-    build: Callable[[], tuple[Classify, Any]],
+    build: Callable[[], tuple[Classify, PyTree]],
     inputs: np.ndarray,
     expected: np.ndarray,
     tolerance: float,
@@ -69,7 +69,7 @@ def obstacle_to_gradients(
     try:
         model, weights = build()
 
-        def evaluate(weights: Any, x: Array) -> tuple[Array, Array]:
+        def evaluate(weights: PyTree, x: Array) -> tuple[Array, Array]:
             outputs, backward = jax.vjp(lambda x: model(weights, x), x)
             return outputs, backward(direction.astype(outputs.dtype))[0]
 

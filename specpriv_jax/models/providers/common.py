@@ -1,13 +1,17 @@
 """What several kinds of task model do alike."""
 
-import itertools
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from specpriv_jax.data.records import UNKNOWN
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.data.records import UNKNOWN, Label
+from specpriv_jax.engine.trees import PyTree
+from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.providers.base import Classify, Served
+from specpriv_jax.models.providers.view import View
+from specpriv_jax.nets import probing
 from specpriv_jax.settings.task_model import TaskModelConfig
 
 FRAMING = ("size", "crop", "crop_center_y", "stretch")
@@ -38,8 +42,30 @@ def labelled(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     return rows[values[rows] != UNKNOWN]
 
 
-def batches(pictures: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    """Stacks a stream of pictures, `size` at a time."""
-    stream = iter(pictures)
-    while batch := list(itertools.islice(stream, size)):
-        yield np.stack(batch)
+def only_label(labels: Mapping[str, Label]) -> str:
+    """The task that is meant where none was named."""
+    if len(labels) != 1:
+        raise SpecprivError(f"Choose a task with --task. Known: {', '.join(labels)}.")
+    return next(iter(labels))
+
+
+def label_to_learn(labels: Mapping[str, Label], asked: str | None) -> tuple[str, tuple[str, ...]]:
+    """The name and the classes of the label that a model made here learns."""
+    if not labels:
+        raise SpecprivError(
+            "The data has no labels. Add a labels.csv or a folder for each class, or pass "
+            "your own model as --task-model."
+        )
+    name = only_label(labels) if asked is None else asked
+    if name not in labels:
+        raise unknown("task", name, labels)
+    return name, labels[name].classes
+
+
+def as_graph(network: Classify, params: PyTree, view: View) -> Served:
+    """A JAX function of the `view`'s inputs, as a graph whose outputs are taken to be logits."""
+    from specpriv_jax.models.onnx_io.conversion import to_onnx
+
+    inputs = view.normalise(probing.pictures(view.shape, 4))
+    graph, outputs = to_onnx(functools.partial(network, params), inputs, ("inputs", "outputs"))
+    return Served(graph, None, lambda logits: logits, outputs.shape[1])

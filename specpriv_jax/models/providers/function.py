@@ -4,24 +4,24 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.providers import common, pytorch
-from specpriv_jax.models.providers.base import Classify, Given, Served
+from specpriv_jax.models.providers import common, own, pytorch
+from specpriv_jax.models.providers.base import Classify, Given, TaskModel
 from specpriv_jax.models.providers.calling import Absent
-from specpriv_jax.models.providers.head import Head
 from specpriv_jax.models.providers.live import Live
 from specpriv_jax.models.providers.view import Layout, sides
 from specpriv_jax.nets import custom, probing
 from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array
-_PROBES = 4
+Outputs = TypeVar("Outputs", Array, np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,11 +30,11 @@ class _Traced:
 
     function: Callable[[Array], Array]
 
-    def __call__(self, weights: Any, x: Array) -> Array:
+    def __call__(self, weights: PyTree, x: Array) -> Array:
         return _rows(jnp.asarray(self.function(x), jnp.float32), len(x))
 
 
-def _rows(outputs: Any, count: int) -> Any:
+def _rows(outputs: Outputs, count: int) -> Outputs:
     """`outputs` as (count, outputs)."""
     if outputs.shape[:1] != (count,):
         raise SpecprivError(
@@ -48,61 +48,54 @@ class Function(Live):
 
     @staticmethod
     def claims(given: Given) -> bool:
-        """Anything that can be called."""
         return callable(given)
 
     @staticmethod
     def check(settings: TaskModelConfig) -> None:
-        """Refuses `output_name`, as a function has one output."""
         Live.check(settings)
         common.refuse_changes(settings, ["output_name"], "to an ONNX file or an endpoint")
+
+    def reopened(self) -> Given | None:
+        return self.brief.given
+
+    def open(self) -> TaskModel:
+        """Refuses another function. One without gradients may be absent until it is to be run."""
+        stage, given = self.brief.stage, self.brief.given
+        stored = stage.custom["model"]
+        absence = (
+            f"This task was trained with the function {stored} as its task model. A run stores no "
+            "code: pass it as task_model=... from Python."
+        )
+        if self.name != stored or (given is None and own.has_gradients(stage)):
+            raise SpecprivError(absence)
+        model = super().open()
+        if given is None:
+            absent = (Absent(absence), None)
+            return dataclasses.replace(model, network=lambda _: absent, ask=None, export=None)
+        if probing.changed(stage.custom, self._identity()):
+            raise SpecprivError(
+                f"The function {stored} gives other outputs on fixed probes than the one that this "
+                "task was trained with. Pass the original, or train a new run."
+            )
+        return model if model.has_gradients else dataclasses.replace(model, export=None)
 
     @functools.cached_property
     def name(self) -> str:
         """The function's description, as the stage has it if it is the same function."""
-        given, stored = self.brief.given, self._stored_name
+        given, stored = self.brief.given, self.brief.stage.custom.get("model", "")
         if given is None and not self.brief.stage.hash:
-            raise self._not_passed()
+            raise own.not_passed()
         if pytorch.is_module(given):
             return pytorch.describe(given)
         if given is None or (stored and custom.matches(stored, given)):
             return stored
         return custom.describe(given)
 
-    def reopened(self) -> Given | None:
-        """The function, if it was passed."""
+    @property
+    def _function(self) -> Callable[..., PyTree]:
+        if not callable(self.brief.given):
+            raise own.not_passed()
         return self.brief.given
-
-    @property
-    def can_be_asked(self) -> bool:
-        """Whether the function was passed."""
-        return self.brief.given is not None
-
-    def export(self, framed: bool = False) -> Served | None:
-        """The function as a graph, if it is in JAX."""
-        from specpriv_jax.models.onnx_io.conversion import to_onnx
-
-        if not self.has_gradients:
-            return None
-        pictures = np.random.default_rng(0).random((_PROBES, *self.picture_shape), np.float32)
-        traced, weights = self._in_jax()
-        function = functools.partial(traced, weights)
-        graph, _ = to_onnx(function, self.view.normalise(pictures), ("inputs", "outputs"))
-        return self._served(graph, None, framed)
-
-    @functools.cached_property
-    def _function(self) -> Callable[..., Any]:
-        given = self.brief.given
-        if not callable(given):
-            raise SpecprivError(self._absence)
-        return given
-
-    @property
-    def _absence(self) -> str:
-        return (
-            f"This task was trained with the function {self._stored_name} as its task model. A "
-            "run stores no code: pass it as task_model=... from Python."
-        )
 
     @functools.cached_property
     def _layout(self) -> Layout:
@@ -140,24 +133,10 @@ class Function(Live):
             ) from error
         return _rows(scores, len(inputs))
 
-    def _in_jax(self) -> tuple[Classify, Any]:
+    def _in_jax(self) -> tuple[Classify, PyTree]:
         if self._traced is None:
             raise SpecprivError("JAX cannot trace the task model.")
         return self._traced, {}
 
-    def _outside(self) -> Classify:
-        if not self.can_be_asked:
-            return Absent(self._absence)
-        return self._traced or super()._outside()
-
-    @functools.cached_property
-    def _head(self) -> Head:
-        """Every use of the finished stage on new pictures comes here, so others are refused."""
-        if self.name != self._stored_name:
-            raise SpecprivError(self._absence)
-        if probing.changed(self.brief.stage.custom, self.identity()):
-            raise SpecprivError(
-                f"The function {self.name} gives other outputs on fixed probes than the one that "
-                "this task was trained with. Pass the original, or train a new run."
-            )
-        return super()._head
+    def _served(self) -> tuple[bytes, None]:
+        return common.as_graph(*self._in_jax(), self._form[0]).model, None  # type: ignore[return-value]

@@ -1,23 +1,24 @@
 """A user's ONNX classifier. onnxruntime gives its answers, and JAX its gradients if it can."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from specpriv_jax.client.sessions import session_of
 from specpriv_jax.common.files import write_bytes
 from specpriv_jax.data.corpus import Corpus
-from specpriv_jax.engine.loop import Loop
-from specpriv_jax.engine.stage import Results
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.trees import PyTree
+from specpriv_jax.models.onnx_io import graph
 from specpriv_jax.models.onnx_io.runtime import run_model
-from specpriv_jax.models.providers import common
-from specpriv_jax.models.providers.base import Classify, Given, Served
+from specpriv_jax.models.providers import common, own
+from specpriv_jax.models.providers.base import Classify, Given
 from specpriv_jax.models.providers.live import Live
 from specpriv_jax.models.providers.view import Layout, layouts
 
 if TYPE_CHECKING:
-    from specpriv_jax.models.onnx_io.graph import Graph
+    from onnxruntime import InferenceSession
 
 MODEL_FILE = "model.onnx"  # the run's own copy, in the stage's folder
 
@@ -29,41 +30,30 @@ class OnnxModel(Live):
 
     @staticmethod
     def claims(given: Given) -> bool:
-        """Any file that is no table."""
         return common.is_file(given) and not common.is_table(given)
+
+    def reopened(self) -> Given | None:
+        return own.given_or_kept(self.brief, MODEL_FILE)
 
     @property
     def name(self) -> str:
         """A hash of the graph and its weights."""
         return self._graph.name
 
-    def reopened(self) -> Given | None:
-        """The file that was passed, or else the stage's copy."""
-        return self._given_or_kept(MODEL_FILE)
-
-    def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
-        """Keeps a copy of the file, and records its answers."""
-        write_bytes(self.brief.stage.folder / MODEL_FILE, self._graph.content)
-        return super().fit(task, corpus, loop, seed)
-
-    def export(self, framed: bool = False) -> Served | None:
-        """The user's own graph, unchanged."""
-        graph = self._graph
-        output = None if graph.output == graph.model.graph.output[0].name else graph.output
-        return self._served(graph.content, output, framed)
-
     @functools.cached_property
-    def _graph(self) -> "Graph":
-        from specpriv_jax.models.onnx_io import graph
-
-        path = self._path_of(self.reopened())
+    def _graph(self) -> graph.Graph:
+        path = own.path_of(self.reopened())
         found = graph.read(path, self.brief.settings.output_name)
-        self._require_intact(path, found.name)
+        own.require_intact(self.brief, path, found.name)
         return found
 
     @functools.cached_property
-    def _session(self) -> Any:
+    def _session(self) -> "InferenceSession":
         return session_of(self._graph.content, "the task model")
+
+    def _fit(self, task: str, corpus: Corpus) -> Results:
+        write_bytes(self.brief.stage.folder / MODEL_FILE, self._graph.content)
+        return super()._fit(task, corpus)
 
     def _layouts(self) -> list[Layout]:
         whole = self._graph.input_type.kind in "iu"
@@ -72,9 +62,13 @@ class OnnxModel(Live):
     def _run(self, inputs: np.ndarray) -> np.ndarray:
         return run_model(self._session, inputs, self._graph.output)
 
-    def _in_jax(self) -> tuple[Classify, Any]:
+    def _in_jax(self) -> tuple[Classify, PyTree]:
         self._graph.require_operators()
         return self._graph, self._graph.weights
+
+    def _served(self) -> tuple[bytes, str | None]:
+        is_first = self._graph.output == self._graph.model.graph.output[0].name
+        return self._graph.content, None if is_first else self._graph.output
 
     @property
     def _tolerance(self) -> float:

@@ -22,7 +22,7 @@ _ROUNDING = 0.01  # how far from 1 a row of probabilities may sum
 
 
 @dataclasses.dataclass(frozen=True)
-class Head:
+class OutputReader:
     """Reads a model's outputs.
 
     Attributes:

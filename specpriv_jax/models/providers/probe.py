@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
@@ -13,13 +13,13 @@ from specpriv_jax.common.console import progress, say
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import Label
 from specpriv_jax.engine.loop import Loop
-from specpriv_jax.engine.stage import Results
+from specpriv_jax.engine.stage import Results, Stage
+from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.pretrained.backbones import Backbone, absolute, open_backbone
 from specpriv_jax.models.pretrained.features import embed, features_of
 from specpriv_jax.models.providers import common
-from specpriv_jax.models.providers.base import Classify
-from specpriv_jax.models.providers.made import Made
+from specpriv_jax.models.providers.base import Brief, Classify, TaskModel
 from specpriv_jax.models.providers.view import Layout, View, sides
 from specpriv_jax.settings.task_model import TaskModelConfig
 
@@ -31,21 +31,22 @@ _ABSENT_BIAS = -30.0  # below the others, for a class that the training data lac
 
 
 @dataclasses.dataclass(frozen=True)
-class _Network:
+class _ProbeNetwork:
     view: View
     backbone: Backbone
     framed: bool
 
-    def __call__(self, params: Any, images: Array) -> Array:
+    def __call__(self, params: Params, images: Array) -> Array:
         features = self.backbone(params["backbone"], self.view.prepare(images, self.framed))
         return _logits(params, features)
 
 
-class Probe(Made):
+class Probe:
     """The network is `task_model.source`. The stage holds the layer, and the answers."""
 
-    trains = False
-    sees_originals = True
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self._view = View(brief.settings, brief.data, Layout(*sides(brief.settings, SIZE), 3))
 
     @staticmethod
     def check(settings: TaskModelConfig) -> None:
@@ -56,78 +57,69 @@ class Probe(Made):
         foreign.remove("size")
         common.refuse_changes(settings, foreign, "with --task-model")
 
-    def identity(self) -> dict[str, str]:
-        """The network's weights, wherever they were read from."""
-        return {"weights": self._backbone.fingerprint}
-
-    def classes(self, task: str, label: Label | None) -> tuple[str, ...]:
-        """The label's classes, once the network is found to be usable."""
+    def name_task(
+        self, labels: Mapping[str, Label], asked: str | None
+    ) -> tuple[str, tuple[str, ...]]:
+        named = common.label_to_learn(labels, asked)
         if not self._backbone.has_gradients:
             raise SpecprivError("task_model.source must be a network that runs in JAX.")
-        return super().classes(task, label)
+        return named
 
-    @functools.cached_property
-    def view(self) -> View:
-        """A colour square, cropped as the data is."""
-        return View(
-            self.brief.settings, self.brief.data, Layout(*sides(self.brief.settings, SIZE), 3)
-        )
+    def plan(self, task: str, corpus: Callable[[], Corpus], seed: int) -> Stage:
+        def fit(loop: Loop) -> Results:
+            return self._fit(task, corpus())
 
-    def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
+        weights = {"weights": self._backbone.fingerprint}
+        return Stage("task_model", self._brief.stage, fit, ("task_model",), weights)
+
+    def open(self) -> TaskModel:
+        stage, backbone, view = self._brief.stage, self._backbone, self._view
+        if stage.custom["weights"] != backbone.fingerprint:
+            raise SpecprivError(
+                f"{self._brief.settings.source} holds other weights than those that the task model "
+                f"in {stage.folder} was fitted on."
+            )
+        params = stage.params() | {"backbone": backbone.params}
+        answers = params.pop("answers")
+
+        def network(framed: bool) -> tuple[Classify, Params]:
+            return _ProbeNetwork(view, backbone, framed), params
+
+        def ask(pictures: np.ndarray) -> np.ndarray:
+            stream = progress("asking the task model", len(pictures), iterable=pictures, delay=10)
+            return _logits(params, embed(backbone, stream))
+
+        export = functools.partial(common.as_graph, *network(True), view)
+        return TaskModel(view, network, ask, export, answers)
+
+    def _fit(self, task: str, corpus: Corpus) -> Results:
         """Fits the layer with each penalty, and keeps the best on validation data."""
-        say(f"task model: a linear layer on {self.brief.settings.source}.")
-        features = features_of(self._backbone, corpus, self.brief.data)
+        say(f"task model: a linear layer on {self._brief.settings.source}.")
+        features = features_of(self._backbone, corpus, self._brief.data)
         truth, classes = corpus.dataset.labels[task]
         train = common.labelled(corpus.splits.train, truth)
         held = common.labelled(corpus.splits.validation, truth)
         layers = _fit_layers(features[train], truth[train], len(classes))
         merits = [_merit(_logits(layer, features[held]), truth[held]) for layer in layers]
         best = merits.index(max(merits))
-        self.brief.stage.save({**layers[best], "answers": _logits(layers[best], features)})
+        self._brief.stage.save({**layers[best], "answers": _logits(layers[best], features)})
         score = merits[best][0]
         say(f"task model: balanced accuracy {score:.3f} on validation data.")
         return {
-            "source": absolute(self.brief.settings.source),
+            "source": absolute(self._brief.settings.source),
             "penalty": _PENALTIES[best],
             "validation_balanced_accuracy": score,
         }
 
-    def network(self, framed: bool = False) -> tuple[Classify, Any]:
-        """A pure function to logits (n, classes), and its params."""
-        backbone, stored = self._same_backbone(), self._stored
-        params = {"backbone": backbone.params, "kernel": stored["kernel"], "bias": stored["bias"]}
-        return _Network(self.view, backbone, framed), params
-
-    def ask(self, pictures: np.ndarray) -> np.ndarray:
-        """Its logits (n, classes) for uint8 pictures as `frame` gives them."""
-        stream = progress("asking the task model", len(pictures), iterable=pictures, delay=10)
-        return _logits(self._stored, embed(self._same_backbone(), stream))
-
-    def answers(self, corpus: Corpus, rows: np.ndarray) -> np.ndarray:
-        """Its stored logits (rows, classes) on the original photos."""
-        return self._stored["answers"][rows]
-
-    @functools.cached_property
-    def _stored(self) -> dict[str, np.ndarray]:
-        return self.brief.stage.params()
-
     @functools.cached_property
     def _backbone(self) -> Backbone:
-        stage, source = self.brief.stage, self.brief.settings.source
+        stage, source = self._brief.stage, self._brief.settings.source
         if stage.hash and stage.record["settings"]["task_model"].get("source") == source:
             source = stage.results.get("source", source)  # good from any working directory
-        return open_backbone(source, self.picture_shape[0])
-
-    def _same_backbone(self) -> Backbone:
-        if self.identity() != self.brief.stage.custom:
-            raise SpecprivError(
-                f"{self.brief.settings.source} holds other weights than those that the task model "
-                f"in {self.brief.stage.folder} was fitted on."
-            )
-        return self._backbone
+        return open_backbone(source, self._view.shape[0])
 
 
-def _logits(layer: Any, features: Any) -> Any:
+def _logits(layer: Params, features: Array | np.ndarray) -> PyTree:
     logits = features @ layer["kernel"] + layer["bias"][None]
     return logits - logits.mean(1, keepdims=True)
 

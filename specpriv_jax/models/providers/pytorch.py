@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+Torch = Any  # a module or a tensor
 
-def is_module(thing: Any) -> bool:
+
+def is_module(thing: object) -> bool:
     """Whether `thing` is a `torch.nn.Module`."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(thing, torch.nn.Module)
 
 
-def describe(module: Any) -> str:
+def describe(module: Torch) -> str:
     """Names a module by its class, its layers and its weights."""
     hasher = hashlib.sha256()
     for layer in module.modules():
@@ -25,7 +27,7 @@ def describe(module: Any) -> str:
     return f"{type(module).__name__}:{hasher.hexdigest()[:16]}"
 
 
-def run(module: Any, inputs: np.ndarray) -> Any:
+def run(module: Torch, inputs: np.ndarray) -> Torch:
     """The module's scores for inputs (n, channels, height, width). Its modes are left as found."""
     torch = sys.modules["torch"]
     x = torch.from_numpy(np.array(inputs, order="C"))
@@ -43,7 +45,7 @@ def run(module: Any, inputs: np.ndarray) -> Any:
     return outputs[0] if isinstance(outputs, tuple | list) else outputs
 
 
-def as_numpy(values: Any) -> np.ndarray:
+def as_numpy(values: Torch) -> np.ndarray:
     """A tensor on any device, or anything that NumPy reads, as float32."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()

@@ -1,8 +1,9 @@
 """A task model that is known only by a table of its answers on the photos."""
 
 import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,11 @@ from specpriv_jax.common.files import digest, write_bytes
 from specpriv_jax.data import cells, matching, table
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import UNKNOWN, Label
-from specpriv_jax.engine.loop import Loop
-from specpriv_jax.engine.stage import Results
+from specpriv_jax.engine.stage import Results, Stage
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.providers import common, head
-from specpriv_jax.models.providers.base import Classify, Given, Served
+from specpriv_jax.models.providers import common, head, own
+from specpriv_jax.models.providers.base import Brief, Given, TaskModel
 from specpriv_jax.models.providers.calling import Absent
-from specpriv_jax.models.providers.own import Own
 from specpriv_jax.models.providers.view import Layout, View, sides
 from specpriv_jax.settings.task_model import TaskModelConfig
 
@@ -34,51 +33,52 @@ class _Sheet(NamedTuple):
     is_bare: bool = False  # it holds answers; then a last score stands for any class never given
 
 
-class Recorded(Own):
+class Recorded:
     """A `file` column, and either a column of scores for each class or one column `answer`."""
 
-    can_be_asked = False
+    claims = staticmethod(common.is_table)
 
-    @staticmethod
-    def claims(given: Given) -> bool:
-        """A file that ends in .csv or .tsv."""
-        return common.is_table(given)
+    def __init__(self, brief: Brief) -> None:
+        self.brief = brief
 
     @staticmethod
     def check(settings: TaskModelConfig) -> None:
-        """Refuses what the table's headings say already."""
-        Own.check(settings)
+        own.check(settings)
         common.refuse_changes(settings, ["output_name"], "to an ONNX file or an endpoint")
 
-    @functools.cached_property
-    def name(self) -> str:
+    def reopened(self) -> Given | None:
+        return own.given_or_kept(self.brief, TABLE_FILE)
+
+    def name_task(
+        self, labels: Mapping[str, Label], asked: str | None
+    ) -> tuple[str, tuple[str, ...]]:
+        task = own.task_name(labels, asked)
+        own.require_intact(self.brief, self._sheet.table.path, self._name)
+        head.check_width(self.brief.settings, self._width)
+        return task, self._align(task, labels.get(task)).classes
+
+    def plan(self, task: str, corpus: Callable[[], Corpus], seed: int) -> Stage:
+        return own.stage(self.brief, lambda: self._fit(task, corpus()), {"model": self._name})
+
+    def open(self) -> TaskModel:
+        settings, data, stage, _ = self.brief
+        view = View(settings, data, Layout(*sides(settings, data.size), data.channels))
+        absent, answers = (Absent(_ONLY_RECORDED), None), stage.params()["answers"]
+        return TaskModel(view, lambda framed: absent, None, None, answers, has_gradients=False)
+
+    @property
+    def _name(self) -> str:
         """A hash of the answers, however the file spells them."""
         sheet = self._sheet
         order = np.argsort(sheet.table.files, kind="stable")
         content = {"files": sorted(sheet.table.files), "classes": sheet.names}
         return f"answers:{digest(content | {'scores': sheet.scores[order]})[:16]}"
 
-    @functools.cached_property
-    def view(self) -> View:
-        """The size of a gallery's pictures."""
-        settings, data = self.brief.settings, self.brief.data
-        return View(settings, data, Layout(*sides(settings, data.size), data.channels))
-
     @property
-    def width(self) -> int:
-        """How many scores a photo has."""
+    def _width(self) -> int:
         return self._sheet.scores.shape[1] - self._sheet.is_bare
 
-    def reopened(self) -> Given | None:
-        """The file that was passed, or else the stage's copy."""
-        return self._given_or_kept(TABLE_FILE)
-
-    def classes(self, task: str, label: Label | None) -> tuple[str, ...]:
-        """The task's classes, once the table is found to be whole."""
-        self._require_intact(self._sheet.table.path, self.name)
-        return super().classes(task, label)
-
-    def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
+    def _fit(self, task: str, corpus: Corpus) -> Results:
         """Keeps a copy of the table, and finds each photo's row in it."""
         sheet, names = self._sheet, corpus.dataset.names
         if names is None:
@@ -97,25 +97,15 @@ class Recorded(Own):
                 f"such as {', '.join(missing[:3])}. Add them, or take those photos out of the data."
             )
         write_bytes(self.brief.stage.folder / TABLE_FILE, sheet.table.path.read_bytes())
-        return self._record(task, corpus, outputs) | {"has_gradients": False}
-
-    def network(self, framed: bool = False) -> tuple[Classify, Any]:
-        """A function that refuses to run."""
-        return Absent(_ONLY_RECORDED), {}
-
-    def ask(self, pictures: np.ndarray) -> np.ndarray:
-        """Refuses."""
-        raise SpecprivError(_ONLY_RECORDED)
-
-    def export(self, framed: bool = False) -> Served | None:
-        """None: there is no model to ship."""
-        return None
+        alignment = self._align(task, corpus.dataset.labels.get(task))
+        results = own.record(self.brief, task, corpus, outputs, alignment)
+        return results | {"model": self._name, "width": self._width, "has_gradients": False}
 
     def _names(self, label: Label | None) -> tuple[str, ...]:
-        names = super()._names(label) or self._sheet.names
+        names = head.names_of(self.brief.settings, label) or self._sheet.names
         if len(names) == 1:  # one column, which may be named after the class that it scores
-            other, own = head.pair_with(names[0], label)
-            return () if other == f"not {own}" else (other, own)
+            other, scored = head.pair_with(names[0], label)
+            return () if other == f"not {scored}" else (other, scored)
         return names
 
     def _align(self, task: str, label: Label | None) -> head.Alignment:
@@ -125,11 +115,11 @@ class Recorded(Own):
         if label and self._sheet.is_bare and set(given) < set(keys):
             order = [given.index(key) if key in given else len(given) for key in keys]
             return head.Alignment(label.classes, order, list(range(len(keys))))
-        return super()._align(task, label)
+        return head.align(self._names(label), self._width, task, label)
 
     @functools.cached_property
     def _sheet(self) -> _Sheet:
-        path = self._path_of(self.reopened())
+        path = own.path_of(self.reopened())
         if not path.is_file():
             raise SpecprivError(f"The recorded answers {path} do not exist.")
         return _read(path)

@@ -1,17 +1,18 @@
 """A model at a live endpoint under the Open Inference Protocol."""
 
+import dataclasses
 import functools
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
 from specpriv_jax.common.console import say
 from specpriv_jax.data.corpus import Corpus
-from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.stage import Results
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.endpoint import Endpoint, Unavailable, model_url
-from specpriv_jax.models.providers.base import Classify, Given, Served
+from specpriv_jax.models.providers import own
+from specpriv_jax.models.providers.base import Given, TaskModel
 from specpriv_jax.models.providers.kept import KeptOutputs
 from specpriv_jax.models.providers.live import Live
 from specpriv_jax.models.providers.view import Layout, layouts
@@ -20,34 +21,30 @@ from specpriv_jax.models.providers.view import Layout, layouts
 class Remote(Live):
     """It has no gradients. A finished stage sends it only made-up probes, unless it is asked."""
 
-    is_remote = True
-
     @staticmethod
     def claims(given: Given) -> bool:
-        """Any address."""
         return isinstance(given, str) and "://" in given
+
+    def reopened(self) -> Given | None:
+        return self.brief.given or self.brief.stage.custom.get("model")
+
+    def open(self) -> TaskModel:
+        return dataclasses.replace(super().open(), is_remote=True)
 
     @property
     def name(self) -> str:
         """The model's address."""
         if not (url := self.reopened()):
-            raise self._not_passed()
+            raise own.not_passed()
         return model_url(str(url))
 
-    def reopened(self) -> Given | None:
-        """The address that was passed, or else the stage's."""
-        return self.brief.given or self._stored_name or None
-
-    def fit(self, task: str, corpus: Corpus, loop: Loop, seed: int) -> Results:
-        """Sends it every photo once, and records its answers and what input it takes."""
-        results = super().fit(task, corpus, loop, seed)
-        endpoint = self._endpoint
+    def _fit(self, task: str, corpus: Corpus) -> Results:
+        results, endpoint = super()._fit(task, corpus), self._endpoint
         form = [endpoint.input_name, endpoint.input_type, endpoint.input_shape]
         return results | {"input": form, "output_name": endpoint.describe()["output_name"]}
 
-    def export(self, framed: bool = False) -> Served | None:
-        """A description by which a server forwards its pictures to the endpoint."""
-        return self._served(self._endpoint.describe(), None, framed)
+    def _served(self) -> tuple[dict[str, object], None]:
+        return self._endpoint.describe(), None
 
     @functools.cached_property
     def _endpoint(self) -> Endpoint:
@@ -77,10 +74,6 @@ class Remote(Live):
             say(f"{error} So it was not checked that its model is still the one of this run.")
             return ""
 
-    @property
-    def _is_as_stored(self) -> bool:
-        return self.name == self._stored_name and self._is_described_as_stored
-
     def _layouts(self) -> list[Layout]:
         shape = [size if size > 0 else None for size in self._endpoint.input_shape]
         return layouts(shape, "INT" in self._endpoint.input_type, self.brief.settings)
@@ -88,11 +81,8 @@ class Remote(Live):
     def _run(self, inputs: np.ndarray) -> np.ndarray:
         return self._endpoint(inputs)
 
-    def _in_jax(self) -> tuple[Classify, Any]:
-        raise SpecprivError("An endpoint gives no gradients.")
-
-    def _obstacle(self, corpus: Corpus, outputs: np.ndarray) -> str | None:
-        return "it is an endpoint"
+    def _in_jax(self) -> NoReturn:
+        raise SpecprivError("it is an endpoint")
 
     @property
     def _batch_size(self) -> int:

@@ -5,16 +5,18 @@ from task_models import (
     MEANS,
     PHOTOS,
     REDDER,
-    ROWS,
+    classes_of,
     corpus_of,
     fitted,
     gradient_of,
+    identity_of,
     margins,
-    provider_of,
+    opened,
 )
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import session_of
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.models.onnx_io.runtime import run_model
 from specpriv_jax.models.providers.function import Function
 from specpriv_jax.models.providers.trained import Trained
@@ -29,24 +31,24 @@ def in_python(images):
 
 
 def test_a_jax_function_has_gradients_and_exports(tmp_path):
-    provider = fitted(Function, tmp_path, in_jax, size=(16,))
-    np.testing.assert_allclose(gradient_of(provider), [1, 0, -1], atol=1e-4)
-    served = provider.export()
-    outputs = run_model(session_of(served.model, "model"), np.asarray(served.prepare(PHOTOS)))
+    model = fitted(Function, tmp_path, in_jax, size=(16,))
+    np.testing.assert_allclose(gradient_of(model), [1, 0, -1], atol=1e-4)
+    served = model.export()
+    outputs = run_model(session_of(served.model, "model"), np.asarray(model.view.prepare(PHOTOS)))
     np.testing.assert_allclose(margins(served.logits(outputs)), REDDER, atol=1e-4)
     for other in (None, in_python):
         with pytest.raises(SpecprivError, match="function in_jax"):
-            provider_of(Function, tmp_path, other, size=(16,)).network()
+            opened(Function, tmp_path, other, size=(16,)).network(False)
 
 
 def test_any_other_function_is_needed_only_where_it_is_run(tmp_path):
-    provider = fitted(Function, tmp_path, in_python)
-    np.testing.assert_allclose(margins(provider.ask(PHOTOS)), REDDER, atol=1e-4)
-    bare = provider_of(Function, tmp_path)
-    network, params = bare.network()
-    np.testing.assert_allclose(margins(bare.answers(None, ROWS)), REDDER, atol=1e-4)
-    assert not bare.has_gradients and not bare.can_be_asked and bare.export() is None
-    assert bare.truth("hue", corpus_of()).classes == ("blue", "red")
+    model = fitted(Function, tmp_path, in_python)
+    np.testing.assert_allclose(margins(model.ask(PHOTOS)), REDDER, atol=1e-4)
+    bare = opened(Function, tmp_path)
+    network, params = bare.network(False)
+    np.testing.assert_allclose(margins(bare.answers), REDDER, atol=1e-4)
+    assert not bare.has_gradients and bare.ask is None and bare.export is None
+    assert classes_of(Function, tmp_path) == ("blue", "red")
     with pytest.raises(SpecprivError, match="function in_python"):
         network(params, PHOTOS)
 
@@ -66,16 +68,16 @@ def test_a_function_that_gives_no_scores_is_refused(tmp_path, function, message)
 
 
 def test_a_pytorch_module_is_run_for_inference_and_left_as_it_was(tmp_path):
-    torch = pytest.importorskip("torch")
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed; .ci/run installs it")
     layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Dropout()
     module = torch.nn.Sequential(*layers, torch.nn.Linear(3, 1, bias=False)).double()
     module[3].weight.data[:] = torch.tensor([1, 0, -1])
     module[0].eval()
-    provider = fitted(Function, tmp_path, module)
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-4)
+    model = fitted(Function, tmp_path, module)
+    np.testing.assert_allclose(margins(model.answers), REDDER, atol=1e-4)
     assert [layer.training for layer in module] == [False, True, True, True]
     module[3].weight.data *= 2
-    assert provider_of(Function, tmp_path, module).identity() != provider.identity()
+    assert identity_of(Function, tmp_path, module) != StageFolder(tmp_path / "stage").custom
 
 
 def test_a_function_is_known_by_its_outputs_and_not_by_its_name(tmp_path):
@@ -83,9 +85,9 @@ def test_a_function_is_known_by_its_outputs_and_not_by_its_name(tmp_path):
         return lambda images: gain * in_jax(images)
 
     fitted(Function, tmp_path, scaled(1))
-    provider_of(Function, tmp_path, scaled(1.0001)).network()
+    opened(Function, tmp_path, scaled(1.0001)).network(False)
     with pytest.raises(SpecprivError, match="other outputs on fixed probes"):
-        provider_of(Function, tmp_path, scaled(1.1)).network()
+        opened(Function, tmp_path, scaled(1.1)).network(False)
 
 
 @pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0), (0, 2, 1)])
@@ -98,14 +100,14 @@ def test_outputs_in_another_order_are_refused_with_the_right_one(tmp_path, order
 
     with pytest.raises(SpecprivError, match=rf"task_model\.classes={','.join(right)}\."):
         fitted(Function, tmp_path, shuffled, corpus)
-    provider = fitted(Function, tmp_path, shuffled, corpus, classes=right)
-    assert (provider.answers(None, ROWS).argmax(1) == MEANS.argmax(1)).all()
+    model = fitted(Function, tmp_path, shuffled, corpus, classes=right)
+    assert (model.answers.argmax(1) == MEANS.argmax(1)).all()
 
 
 def test_a_trained_model_exports_what_it_answers(tmp_path):
     settings = {"widths": (8, 8), "batch_size": 16, "learning_rate": 0.005}
-    provider = fitted(Trained, tmp_path, **settings)
-    served = provider.export()
-    outputs = run_model(session_of(served.model, "model"), np.asarray(served.prepare(PHOTOS)))
-    np.testing.assert_allclose(outputs, provider.answers(corpus_of(), ROWS), atol=1e-4)
+    model = fitted(Trained, tmp_path, **settings)
+    served = model.export()
+    outputs = run_model(session_of(served.model, "model"), np.asarray(model.view.prepare(PHOTOS)))
+    np.testing.assert_allclose(outputs, model.ask(PHOTOS), atol=1e-4)
     assert np.mean((margins(outputs) > 0) == (REDDER > 0)) > 0.7

@@ -30,7 +30,7 @@ ODDS = np.log(4)
 def test_every_kind_of_output_is_recognised_and_gives_its_probabilities(kind, groups, outputs):
     settings, outputs = TaskModelConfig(groups=groups), np.float32([outputs])
     assert head.kind_of(outputs, settings) == (kind, [])
-    read = head.Head(kind, (1, 0), tuple(head.groups_of(settings).values()))
+    read = head.OutputReader(kind, (1, 0), tuple(head.groups_of(settings).values()))
     np.testing.assert_allclose(special.softmax(read(outputs), 1), [[0.8, 0.2]], atol=1e-6)
 
 

@@ -6,17 +6,16 @@ from task_models import (
     MEANS,
     PHOTOS,
     REDDER,
-    ROWS,
-    corpus_of,
     fitted,
     gradient_of,
     margins,
-    provider_of,
+    opened,
     write_graph,
 )
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import session_of
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.models.onnx_io import operators
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.onnx_io.runtime import run_model
@@ -54,11 +53,11 @@ def test_every_form_of_graph_answers_has_gradients_and_exports(tmp_path, body, s
     fitted(OnnxModel, tmp_path, path, size=(32,))
     content = path.read_bytes()
     path.unlink()
-    provider = provider_of(OnnxModel, tmp_path, size=(32,))
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=2e-3)
-    np.testing.assert_allclose(gradient_of(provider), [1, 0, -1], atol=1e-3)
-    served = provider.export()
-    _, inputs = to_onnx(served.prepare, np.float32(PHOTOS[:5] / 255), ("a", "b"))
+    model = opened(OnnxModel, tmp_path, size=(32,))
+    np.testing.assert_allclose(margins(model.answers), REDDER, atol=2e-3)
+    np.testing.assert_allclose(gradient_of(model), [1, 0, -1], atol=1e-3)
+    served = model.export()
+    _, inputs = to_onnx(model.view.prepare, np.float32(PHOTOS[:5] / 255), ("a", "b"))
     outputs = run_model(session_of(served.model, "model"), inputs, served.output)
     np.testing.assert_allclose(margins(served.logits(outputs)), REDDER[:5], atol=2e-3)
     assert served.model == content
@@ -71,15 +70,15 @@ def test_every_form_of_graph_answers_has_gradients_and_exports(tmp_path, body, s
 def test_a_graph_without_gradients_still_answers(tmp_path, capsys, monkeypatch, layer, reason):
     monkeypatch.setitem(operators.OPERATORS, "Tanh", jax.numpy.sin)
     body = PLAIN.replace("y =", "l =") + f" y = {layer}(l)"
-    provider = fitted(
+    model = fitted(
         OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", body, w=W * np.float32(np.pi))
     )
     expected = margins(getattr(np, layer.lower())(np.pi * MEANS @ W))
-    assert not provider.has_gradients and reason in capsys.readouterr().err
-    network, params = provider.network()
+    assert not model.has_gradients and reason in capsys.readouterr().err
+    network, params = model.network(False)
     for logits in (
-        provider.answers(None, ROWS),
-        provider.ask(PHOTOS),
+        model.answers,
+        model.ask(PHOTOS),
         jax.jit(network)(params, PHOTOS),
     ):
         np.testing.assert_allclose(margins(logits), expected, atol=1e-3)
@@ -94,27 +93,26 @@ def test_an_output_is_picked_and_a_large_head_is_grouped(tmp_path):
     with pytest.raises(SpecprivError, match="Known: y, z"):
         fitted(OnnxModel, tmp_path, path, output_name="logits")
     groups = {"red": "3,7,20-22", "blue": "1999"}
-    provider = fitted(OnnxModel, tmp_path, path, output_name="z", groups=groups)
+    model = fitted(OnnxModel, tmp_path, path, output_name="z", groups=groups)
     chances = special.softmax(MEANS @ wide, 1)
     expected = np.log(chances[:, [3, 7, 20, 21, 22]].sum(1) / chances[:, 1999])
-    served = provider.export()
+    served = model.export()
     _, exported = to_onnx(served.logits, np.float32(MEANS @ wide), ("outputs", "logits"))
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), expected, atol=1e-4)
+    np.testing.assert_allclose(margins(model.answers), expected, atol=1e-4)
     np.testing.assert_allclose(margins(exported), expected, atol=1e-4)
-    assert served.output == "z" and provider.truth("hue", corpus_of()).classes == ("blue", "red")
+    assert served.output == "z"
 
 
 def test_a_stage_of_version_0_1_has_gradients(tmp_path):
-    stage = fitted(
-        OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W)
-    ).brief.stage
+    fitted(OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W))
+    stage = StageFolder(tmp_path / "stage")
     newer = ("layout", "width", "has_gradients")
     stage.finish({key: value for key, value in stage.results.items() if key not in newer}, 0)
-    np.testing.assert_allclose(gradient_of(provider_of(OnnxModel, tmp_path)), [1, 0, -1], atol=1e-3)
+    np.testing.assert_allclose(gradient_of(opened(OnnxModel, tmp_path)), [1, 0, -1], atol=1e-3)
 
 
 def test_a_changed_copy_is_refused(tmp_path):
     fitted(OnnxModel, tmp_path, write_graph(tmp_path / "model.onnx", PLAIN, w=W))
     write_graph(tmp_path / "stage/model.onnx", PLAIN, w=-W)
     with pytest.raises(SpecprivError, match="not the model that was imported"):
-        provider_of(OnnxModel, tmp_path).network()
+        opened(OnnxModel, tmp_path).network(False)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import special
-from task_models import NAMES, PHOTOS, REDDER, ROWS, corpus_of, fitted, margins, provider_of
+from task_models import NAMES, PHOTOS, REDDER, ROWS, classes_of, corpus_of, fitted, margins, opened
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.models.providers.recorded import Recorded
@@ -36,9 +36,9 @@ def test_scores_in_any_notation_give_the_same_logits(tmp_path, header, row, enco
     path = written(tmp_path, header, row, encoding)
     fitted(Recorded, tmp_path, path)
     path.unlink()
-    provider = provider_of(Recorded, tmp_path)
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), 5 * REDDER, atol=1e-3)
-    assert provider.truth("hue", corpus_of()).classes == ("blue", "red")
+    model = opened(Recorded, tmp_path)
+    np.testing.assert_allclose(margins(model.answers), 5 * REDDER, atol=1e-3)
+    assert classes_of(Recorded, tmp_path) == ("blue", "red")
 
 
 def test_bare_answers_need_not_use_every_class(tmp_path):
@@ -46,12 +46,12 @@ def test_bare_answers_need_not_use_every_class(tmp_path):
         tmp_path, "file,answer", lambda name, p: f"{name},{'Red' if p > 0.5 else 'blue'}"
     )
     corpus = corpus_of(("blue", "green", "red"), np.where(ROWS % 9, 2 * (REDDER > 0), 1))
-    provider = fitted(Recorded, tmp_path, path, corpus)
-    assert provider.truth("hue", corpus).classes == ("blue", "green", "red")
-    np.testing.assert_array_equal(provider.answers(None, ROWS).argmax(1), 2 * (REDDER > 0))
-    assert not provider.has_gradients and provider.export() is None
+    model = fitted(Recorded, tmp_path, path, corpus)
+    assert classes_of(Recorded, tmp_path, corpus) == ("blue", "green", "red")
+    np.testing.assert_array_equal(model.answers.argmax(1), 2 * (REDDER > 0))
+    assert not model.has_gradients and model.export is None and model.ask is None
     with pytest.raises(SpecprivError, match="cannot see a new picture"):
-        provider.ask(PHOTOS)
+        model.network(False)[0](None, PHOTOS)
 
 
 @pytest.mark.parametrize(

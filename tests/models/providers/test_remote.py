@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from task_models import COUNT, PHOTOS, REDDER, ROWS, fitted, margins, provider_of
+from task_models import COUNT, PHOTOS, REDDER, fitted, identity_of, margins, opened
 
 from specpriv_jax import SpecprivError
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.models.endpoint import TOKEN_VARIABLE, Endpoint
 from specpriv_jax.models.providers.remote import Remote
 from specpriv_jax.nets import probing
@@ -84,11 +85,11 @@ def test_answers_are_kept_as_they_arrive_and_the_token_is_not(
     }
 
     server.requests.clear()
-    provider = provider_of(Remote, tmp_path, server.url)
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
-    provider.network()
-    description = json.dumps(provider.export().model)
-    assert not server.requests and not provider.has_gradients
+    model = opened(Remote, tmp_path, server.url)
+    np.testing.assert_allclose(margins(model.answers), REDDER, atol=1e-5)
+    model.network(False)
+    description = json.dumps(model.export().model)
+    assert not server.requests and not model.has_gradients
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"sesame" not in stored + description.encode()
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
@@ -101,8 +102,8 @@ def test_answers_are_kept_as_they_arrive_and_the_token_is_not(
 )
 def test_the_input_follows_the_metadata(server, tmp_path, inputs):
     server.inputs = inputs
-    provider = fitted(Remote, tmp_path, server.url, size=(32,), request_size=50)
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
+    model = fitted(Remote, tmp_path, server.url, size=(32,), request_size=50)
+    np.testing.assert_allclose(margins(model.answers), REDDER, atol=1e-5)
     assert {count for *_, count in server.requests[3:-1]} == {64 if inputs else 50}
 
 
@@ -121,8 +122,8 @@ def test_kept_answers_are_dropped_when_they_cannot_be_trusted(server, tmp_path, 
     if change == "crash":
         kept.write_bytes(kept.read_bytes()[:-101] + bytes(101))
     server.script = lambda number: None
-    provider = fitted(Remote, tmp_path, server.url)
-    np.testing.assert_allclose(margins(provider.answers(None, ROWS)), REDDER, atol=1e-5)
+    model = fitted(Remote, tmp_path, server.url)
+    np.testing.assert_allclose(margins(model.answers), REDDER, atol=1e-5)
 
 
 def test_a_model_that_is_replaced_while_it_answers_is_refused(server, tmp_path):
@@ -132,10 +133,11 @@ def test_a_model_that_is_replaced_while_it_answers_is_refused(server, tmp_path):
 
 
 def test_a_finished_stage_knows_its_model_unless_that_is_unavailable(server, tmp_path):
-    stored = fitted(Remote, tmp_path, server.url).brief.stage.custom
+    fitted(Remote, tmp_path, server.url)
+    stored = StageFolder(tmp_path / "stage").custom
     for script, changes in [(lambda _: None, 0), (negated(server), 1), (lambda _: (404, {}), 0)]:
         server.script = script
-        assert len(probing.changed(stored, provider_of(Remote, tmp_path).identity())) == changes
+        assert len(probing.changed(stored, identity_of(Remote, tmp_path))) == changes
 
 
 def test_one_output_is_used_in_whatever_order_they_come(server):

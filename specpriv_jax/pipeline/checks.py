@@ -1,0 +1,117 @@
+"""Settings that depend on the kinds, on each other or on the labels. All precede any training."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from specpriv_jax.data import overview
+from specpriv_jax.data.records import UNKNOWN, Dataset, Splits
+from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.encoders.base import encoder_kind
+from specpriv_jax.models.providers.base import PROVIDERS
+from specpriv_jax.releases.abilities import ChecksLabels, LabelFacts
+from specpriv_jax.releases.base import RELEASES
+from specpriv_jax.settings.parse import as_name, parse, section
+from specpriv_jax.settings.release import ReleaseSettings, fewest_bits, parse_release
+from specpriv_jax.settings.schema import Config
+
+_REPORT_NAMES = ("raw", "label_only", "reconstruction")
+_BASELINES = ("gaussian", "laplace", "pan")
+_RESERVED = re.compile(rf"({'|'.join(_REPORT_NAMES)})$|({'|'.join(_BASELINES)})(_|$)")
+
+
+def parse_config(values: Mapping[str, object]) -> Config:
+    """All settings, each release's in its kind's own class. Null removes a release."""
+    releases = {}
+    for name, given in section(values.get("releases", {}), "releases").items():
+        if given is not None:
+            key = f"releases.{name}"
+            kind = str(section(given, key).get("kind", ReleaseSettings.kind))
+            releases[as_name(name)] = parse_release(
+                RELEASES.find(kind, f"{key}.kind").Settings, given, key
+            )
+    return dataclasses.replace(parse(Config, {**values, "releases": {}}), releases=releases)
+
+
+def check_config(config: Config) -> None:
+    """Refuses settings that contradict each other."""
+    data = config.data
+    held_back = data.test_fraction + data.validation_fraction + data.holdout_fraction
+    if held_back > 0.9:
+        raise SpecprivError(
+            f"data.test_fraction, validation_fraction and holdout_fraction add up to "
+            f"{held_back:g}; leave at least 0.1 for training."
+        )
+    encoder_kind(config).check(config)
+    PROVIDERS.find(config.task_model.architecture, "task_model.architecture").check(
+        config.task_model
+    )
+    if config.default_release not in config.releases:
+        raise unknown("default_release", config.default_release, config.releases)
+    for name, release in config.releases.items():
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name) or _RESERVED.match(name):
+            raise SpecprivError(
+                f"'{name}' cannot name a release. Use up to 64 lower-case letters, digits, '_' and "
+                "'-', and not the name of a baseline in the report "
+                f"({', '.join(_REPORT_NAMES + _BASELINES)})."
+            )
+        RELEASES.find(release.kind).check(f"releases.{name}", release, config)
+
+
+def check_labels(
+    config: Config,
+    dataset: Dataset,
+    splits: Splits,
+    tasks: Mapping[str, int],
+    fitted: Collection[str],
+) -> None:
+    """Refuses settings that the data contradicts.
+
+    `tasks` gives each task's number of classes. The `fitted` releases are not judged again.
+    """
+    labels = dataset.labels
+    for attribute in config.audit.private:
+        if attribute not in (*labels, *tasks):
+            raise unknown("attribute in audit.private", attribute, labels)
+    for name, release in config.releases.items():
+        _check_release(f"releases.{name}", release, dataset, tasks)
+    hidden = [name for release in config.releases.values() for name in release.hide]
+    for name in filter(labels.__contains__, (*tasks, *hidden)):
+        for part in ("train", "validation", "test"):
+            if len(set(np.unique(labels[name].values[getattr(splits, part)])) - {UNKNOWN}) < 2:
+                raise SpecprivError(
+                    f"{name} has fewer than two classes in the {part} split, so it can be "
+                    "neither learned nor measured."
+                )
+    rows, truths = splits.validation, [labels[task].values for task in tasks if task in labels]
+    for truth in truths:
+        rows = rows[truth[rows] != UNKNOWN]
+    if any(len(np.unique(truth[rows])) < 2 for truth in truths):
+        raise SpecprivError(
+            f"Too few validation photos are labelled for all of {', '.join(tasks)}, so no "
+            "upload can be chosen for them together. Label some photos for every task."
+        )
+    for name, release in config.releases.items():
+        kind, concealed = RELEASES.find(release.kind), {key: labels[key] for key in release.hide}
+        if name not in fitted and isinstance(kind, ChecksLabels):
+            facts = LabelFacts(len(tasks), concealed, splits._replace(validation=rows))
+            kind.check_labels(f"releases.{name}", release, facts)
+
+
+def _check_release(
+    key: str, release: ReleaseSettings, dataset: Dataset, tasks: Mapping[str, int]
+) -> None:
+    needed = sum(map(fewest_bits, tasks.values()))
+    if release.bits is not None and release.bits < needed:
+        counted = " and ".join(f"the {count} classes of {task}" for task, count in tasks.items())
+        raise SpecprivError(
+            f"{key}.bits={release.bits} is too few: {counted} need at least {needed} bits."
+        )
+    for attribute in release.hide:
+        overview.require_label(dataset, attribute)
+        if attribute in tasks:
+            raise SpecprivError(f"{key}.hide names {attribute}, which is the task itself.")
+        if attribute not in dataset.labels:
+            raise unknown(f"attribute in {key}.hide", attribute, dataset.labels)
