@@ -1,4 +1,4 @@
-"""The fields of report.json, which docs/audit.md explains. One that does not apply is absent."""
+"""The fields of report.json, which docs/formats.md lists. One that does not apply is absent."""
 
 from typing import Any, Literal, TypedDict
 
