@@ -170,9 +170,14 @@ def test_bad_uploads_get_a_reason_and_the_server_goes_on(home, port):
     ]:
         found, answer = request(port, body)
         assert found == status and reason in answer["detail"]
-    assert request(port, good[:9] + np.float32([3e38, -3e38]).tobytes())[0] in (200, 422)
     assert request(port, good)[0] == request(port, None, "GET", "/healthz")[0] == 200
     assert "/v1/predict" in request(port, None, "GET", "/openapi.json")[1]["paths"]
+
+
+def test_scores_that_overflow_are_refused(home, monkeypatch):
+    monkeypatch.setattr(Pipeline, "__call__", lambda _, values: np.full((len(values), 4), np.nan))
+    with serving(create_app(home / "indicator/server")) as port:
+        assert request(port, Client(home / "indicator/client").protect(PHOTOS[0]))[0] == 422
 
 
 def test_the_command_serves_https_with_a_token_and_logs_no_request(home, tmp_path, monkeypatch):
