@@ -219,15 +219,15 @@ def resize(
 
 
 def upsample(x: Array, scales: Sequence[float], *, mode: str = "nearest") -> Array:
-    """Upsample, and Resize before opset 11."""
-    return resize(
-        x,
-        None,
-        scales,
-        mode=mode,
-        nearest_mode="floor",
-        coordinate_transformation_mode="asymmetric",
-    )
+    """Upsample, and Resize before opset 11. Where it shrinks an axis, onnxruntime rounds up."""
+    if mode != "nearest":
+        return resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric")
+    for axis, scale in enumerate(np.array(scales, np.float32)):
+        if scale != 1:
+            places = np.arange(int(x.shape[axis] * scale), dtype=np.float32) / scale
+            nearest = np.ceil(places) if scale < 1 else np.floor(places)
+            x = jnp.take(x, nearest.clip(0, x.shape[axis] - 1).astype(int), axis)
+    return x
 
 
 def _grid(convention: str, length: int, count: int, scale: float) -> tuple[float, float]:

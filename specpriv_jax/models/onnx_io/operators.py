@@ -18,6 +18,7 @@ from specpriv_jax.models.onnx_io import layers
 from specpriv_jax.models.onnx_io.layers import Array, Ints
 
 Operator = Callable[..., Array | np.ndarray | list[Array]]
+_ENDLESS = (2**31 - 1, 2**63 - 1)  # to onnxruntime, the end of a Slice in either direction
 
 
 def _integers(values: Ints) -> list[int]:
@@ -39,7 +40,9 @@ def _slice(
     steps = [1] * len(starts) if steps is None else _integers(steps)
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        index[axis] = slice(start, end, step)
+        if step < 0 and end in _ENDLESS:
+            end = -x.shape[axis] - 1
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)  # Python would start before it
     return x[tuple(index)]
 
 

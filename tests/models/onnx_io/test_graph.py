@@ -5,11 +5,14 @@ import jax
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from task_models import write_graph
 
 from specpriv_jax import SpecprivError
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.models.onnx_io import graph
+from specpriv_jax.models.onnx_io.operators import OPERATORS
 
 GRAPHS = Path(__file__).with_name("graphs")
 X = np.random.default_rng(0).random((3, 3, 32, 32), np.float32)
@@ -67,6 +70,8 @@ NODES = {
     "old softmax": (11, "y = LogSoftmax<axis=2>(x)"),
     "new softmax": (13, "y = LogSoftmax<axis=2>(x)"),
     "old resize": (10, SCALES + 'y = Resize<mode="linear">(x, s)'),
+    "old shrinking": (10, constant("s", "float", 1, 1, 0.6, 0.35) + "y = Resize(x, s)"),
+    "old nearest": (9, constant("s", "float", 1, 1, 1.1, 2.5) + "y = Upsample(x, s)"),
     "linear": (19, SCALES + 'y = Resize<mode="linear">(x, , s)'),
     "corners": (
         19,
@@ -99,6 +104,18 @@ def test_nodes_mean_what_they_do_in_onnxruntime(tmp_path, name):
     expected = run_session(session_of(path.read_bytes(), "model"), X)
     np.testing.assert_allclose(outputs, expected, atol=2e-5)
     assert np.isfinite(gradient).all()
+
+
+BOUNDS = st.sampled_from([-(2**63), -40, -33, -32, -5, -1, 0, 7, 31, 32, 40, 2**31 - 1, 2**63 - 1])
+
+
+@given(BOUNDS, BOUNDS, st.sampled_from([-3, -1, 1, 2]))
+def test_any_slice_is_onnxruntimes(tmp_path_factory, start, end, step):
+    bounds = {"a": [start], "b": [end], "c": [3], "d": [step]}
+    path = tmp_path_factory.getbasetemp() / "slice.onnx"
+    write_graph(path, "y = Slice(x, a, b, c, d)", "(float[N,3,32,32] x) => (y)", **bounds)
+    (expected,) = session_of(path.read_bytes(), "model").run(None, {"x": X})
+    np.testing.assert_array_equal(OPERATORS["Slice"](X, *bounds.values()), expected)
 
 
 def test_external_weights_are_read_and_missed(tmp_path):
