@@ -1,5 +1,6 @@
 """Builds an ONNX graph node by node. Its one free axis is the batch."""
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -33,6 +34,15 @@ class End(NamedTuple):
 def opset_of(model: onnx.ModelProto) -> int:
     """The version of the standard operators that a model uses."""
     return max((x.version for x in model.opset_import if x.domain in STANDARD), default=1)
+
+
+def with_batch(model: onnx.ModelProto, batch: int | None) -> onnx.ModelProto:
+    """A copy whose input declares this batch, or with None what it declared before."""
+    model, weights = copy.deepcopy(model), {tensor.name for tensor in model.graph.initializer}
+    for value in model.graph.input:
+        if batch and value.name not in weights:
+            value.type.tensor_type.shape.dim[0].dim_value = batch
+    return model
 
 
 def ints(values: ArrayLike) -> np.ndarray:

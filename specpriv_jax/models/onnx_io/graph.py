@@ -16,29 +16,56 @@ import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 
 from specpriv_jax.errors import SpecprivError, unknown
-from specpriv_jax.models.onnx_io.builder import STANDARD, opset_of
+from specpriv_jax.models.onnx_io.builder import STANDARD, opset_of, with_batch
 from specpriv_jax.models.onnx_io.operators import EARLIER, OPERATORS
+from specpriv_jax.models.onnx_io.outputs import FLOATS, Scores, scores_of
+from specpriv_jax.models.onnx_io.runtime import Fits, choose_scores
 
 Array = jax.Array
 Operand = Array | np.ndarray  # what depends on constants alone is a NumPy array
 MAX_BYTES = 1_000_000_000
 _FEWEST_WEIGHTS = 9  # smaller tensors stay constants, since they may be shapes or bounds
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-_PIXELS = (*_FLOATS, TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32, TensorProto.INT64)
+_PIXELS = (*FLOATS, TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32, TensorProto.INT64)
 
 
 @dataclasses.dataclass(frozen=True)
 class Graph:
-    """A model and one of its outputs. Equal content makes equal graphs, which JAX compiles once."""
+    """A model and one of its outputs. Equal content makes equal graphs, which JAX compiles once.
+
+    Attributes:
+      batch: The only one in which it runs rightly, if the file does not declare that.
+    """
 
     name: str
     output: str
     model: onnx.ModelProto = dataclasses.field(compare=False, repr=False)
+    batch: int | None = None
 
     @property
     def content(self) -> bytes:
         """The model as one file, weights included."""
         return self.model.SerializeToString()
+
+    def runnable(self) -> tuple[bytes, str | None]:
+        """The file, changed only as `batch` and its scores need, and their name unless first."""
+        model, unwrapping = self.model, self._scores.unwrapping
+        if unwrapping or self.batch:
+            model = with_batch(model, self.batch)
+        if unwrapping:
+            model.graph.node.append(unwrapping)
+            model.graph.output.insert(0, helper.make_empty_tensor_value_info(self._result))
+        is_first = self._result == model.graph.output[0].name
+        return model.SerializeToString(), None if is_first else self._result
+
+    def with_scores(self, fits: Fits | None) -> "Graph":
+        """The same, with the output that `choose_scores` picks."""
+        offers = [scores.offer for scores in scores_of(self.model).values()]
+        return dataclasses.replace(self, output=choose_scores(offers, fits))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """What the file calls the classes; none if it does not say."""
+        return self._scores.classes
 
     @functools.cached_property
     def inputs(self) -> list[onnx.ValueInfoProto]:
@@ -50,7 +77,8 @@ class Graph:
     def input_shape(self) -> tuple[int | None, ...]:
         """None stands for a free axis."""
         axes = self.inputs[0].type.tensor_type.shape.dim
-        return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in axes)
+        sizes = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in axes)
+        return (self.batch, *sizes[1:]) if self.batch else sizes
 
     @property
     def input_type(self) -> np.dtype:
@@ -92,10 +120,19 @@ class Graph:
         return outputs.reshape(len(padded), -1)[: len(x)]
 
     @functools.cached_property
+    def _scores(self) -> Scores:
+        return scores_of(self.model)[self.output]
+
+    @property
+    def _result(self) -> str:
+        """The name of the scores as real numbers."""
+        return self._scores.unwrapping.output[0] if self._scores.unwrapping else self.output
+
+    @functools.cached_property
     def _nodes(self) -> list[onnx.NodeProto]:
         """Those that the output depends on, in order."""
-        needed, found = {self.output}, []
-        for node in reversed(self.model.graph.node):
+        needed, found = {self._result}, []
+        for node in reversed([*self.model.graph.node, *filter(None, [self._scores.unwrapping])]):
             if needed.intersection(node.output):
                 needed.update(filter(None, node.input))
                 found.append(node)
@@ -119,7 +156,7 @@ class Graph:
                     f"JAX cannot run its {node.op_type} node '{node.name}': {reason}"
                 ) from error
             values.update(zip(node.output, outputs, strict=False))
-        return jnp.asarray(values[self.output])
+        return jnp.asarray(values[self._result])
 
 
 def _apply(node: onnx.NodeProto, inputs: list[Operand | None], opset: int) -> Sequence[Operand]:
@@ -155,14 +192,20 @@ def _array_of(tensor: onnx.TensorProto) -> np.ndarray:
 
 
 def _is_weight(tensor: TensorProto) -> bool:
-    return tensor.data_type in _FLOATS and math.prod(tensor.dims) >= _FEWEST_WEIGHTS
+    return tensor.data_type in FLOATS and math.prod(tensor.dims) >= _FEWEST_WEIGHTS
 
 
 def read(path: Path, output: str | None = None) -> Graph:
     """Reads a graph of one batch of images. Its `output` is by default the first real one."""
     model = _load(path)
+    scores = scores_of(model)
+    if not scores:
+        raise SpecprivError(f"{path} has no output of real numbers. Export it with its scores.")
+    if output is not None and output not in scores:
+        raise unknown("output of scores in task_model.output_name", output, scores)
+    output = output or min(scores, key=lambda name: scores[name].unwrapping is not None)
     name = f"onnx:{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
-    graph = Graph(name, _choose_output(model, output, path), model)
+    graph = Graph(name, output, model)
     types = [value.type.tensor_type.elem_type for value in graph.inputs]
     if len(types) != 1 or types[0] not in _PIXELS or len(graph.input_shape) != 4:
         found = ", ".join(map(helper.printable_value_info, graph.inputs))
@@ -196,17 +239,3 @@ def _load(path: Path) -> onnx.ModelProto:
 def _require_small(path: Path, size: float) -> None:
     if size > MAX_BYTES:
         raise SpecprivError(f"{path} is over the limit of {MAX_BYTES // 10**6:,} MB with weights.")
-
-
-def _choose_output(model: onnx.ModelProto, asked: str | None, path: Path) -> str:
-    """Class indices and the like are passed over. An output of undeclared type may be scores."""
-    real = [
-        value.name
-        for value in model.graph.output
-        if value.type.tensor_type.elem_type in _FLOATS or not value.type.WhichOneof("value")
-    ]
-    if not real:
-        raise SpecprivError(f"{path} has no output of real numbers. Export it with its scores.")
-    if asked is not None and asked not in real:
-        raise unknown("output of scores in task_model.output_name", asked, real)
-    return asked or real[0]

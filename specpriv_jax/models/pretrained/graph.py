@@ -22,7 +22,9 @@ from specpriv_jax.models.onnx_io.builder import (
     Value,
     ints,
     opset_of,
+    with_batch,
 )
+from specpriv_jax.models.onnx_io.runtime import traced_batch
 from specpriv_jax.models.pretrained.base import (
     FEATURES,
     IMAGES,
@@ -125,6 +127,13 @@ def open_graph(path: Path, size: int, scaling: Scaling) -> Backbone:
     intake = _intake(session, size, path)
     if intake.dtype == "uint8" and scaling != UNSCALED:
         raise SpecprivError(f"{path} takes a picture's bytes, so a mean and a std do not apply.")
+    try:
+        batch = traced_batch(session, intake.end.shape[1:])
+    except SpecprivError as error:
+        raise SpecprivError(f"{path} fails on pictures of size {size}: {error}") from error
+    if batch:
+        model, intake = with_batch(model, batch), intake._replace(batch=batch)
+        session = session_of(model.SerializeToString(), str(path))
     output = _output(session, intake, path)
     encoder = GraphEncoder(model, session, intake, scaling, output, _pooled(output, intake))
     if encoder.width > MAX_WIDTH:

@@ -30,6 +30,8 @@ def save(folder, given, returned="float[n, c, h, w]", body="y = Relu(x)", opset=
         (("float[2, 3, 8, 8]", "float[2, 3, 8, 8]", "y = Relu(x)", 20), 1),
         (("float16[n, 8, 8, 3]", "float16[n, 8, 8, 3]"), 1),
         (("double[n, 8, 8, 3]", "double[n, 64, 3]", TOKENS), 1),
+        (("float[n, 8, 8, 3]", "float[n, 64, 3]", TOKENS.replace("[0,", "[1,")), 1),
+        (("float[n, 8, 8, 3]", "float[n, 64, 3]", TOKENS.replace("[0,", "[4,")), 1),
         (("uint8[1, 8, 8, 3]", "float[1, 8, 8, 3]", "y = Cast<to = 1>(x)"), 255),
     ],
 )
