@@ -161,7 +161,9 @@ def test_an_absurd_input_is_refused(server, tmp_path, shape):
 
 
 def test_plain_http_off_loopback_is_refused_before_any_connection(monkeypatch):
-    monkeypatch.setattr(Endpoint, "_fetch", lambda *_: (SimpleNamespace(status=200), b"{}"))
+    monkeypatch.setattr(
+        Endpoint, "_fetch", lambda *_: (SimpleNamespace(status=200, headers={}), b"{}")
+    )
     address = "http://models.invalid/v2/models/hue"
     with pytest.raises(SpecprivError, match=r"task_model\.plain_http"):
         Endpoint(address).with_metadata()
