@@ -1,13 +1,16 @@
 """Opens a pretrained network by its name on Hugging Face, its folder or its ONNX file."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from specpriv_jax.common.files import read_json
+import numpy as np
+
+from specpriv_jax.common.files import digest, read_json
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.pretrained import dinov2, graph, hub, resnet
-from specpriv_jax.models.pretrained.base import Backbone, Extractor, Params, Scaling
+from specpriv_jax.models.pretrained.base import IMAGENET, Backbone, Extractor, Params, Scaling
 from specpriv_jax.models.pretrained.checkpoint import Checkpoint
 
 __all__ = ["Backbone", "absolute", "open_backbone"]
@@ -33,7 +36,11 @@ FAMILIES: dict[str, Family] = {
 
 
 def open_backbone(
-    source: str, size: int, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+    source: str,
+    size: int,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    fitted_to: str | None = None,
 ) -> Backbone:
     """The network that `source` names, for square pictures of side `size`.
 
@@ -42,6 +49,8 @@ def open_backbone(
         model.safetensors, or an ONNX file.
       mean, std: For an ONNX file, which gets `(rgb - mean) / std` of RGB in [0, 1]. One value
         each, or three. The other sources say their own.
+      fitted_to: The fingerprint that a stored stage names. One that was fitted with ImageNet's
+        statistics keeps them, whatever the source's preprocessor file says.
     """
     if not MIN_SIZE <= size <= MAX_SIZE:
         raise SpecprivError(f"An encoder's size must be {MIN_SIZE} to {MAX_SIZE}, not {size}.")
@@ -58,9 +67,33 @@ def open_backbone(
             "export any other network to ONNX, and name that file as the source."
         )
     family = FAMILIES[architecture]
-    checkpoint = Checkpoint(source, config, _file(source, hub.WEIGHTS))
+    weights = _file(source, hub.WEIGHTS)
+    checkpoint = Checkpoint(source, config, weights)
     network, params = family.load(checkpoint, size)
-    return Backbone(checkpoint.fingerprint(family.UNUSED), size, network, params)
+    fingerprint = checkpoint.fingerprint(family.UNUSED)
+    if isinstance(network, dinov2.Dinov2) and fingerprint != fitted_to:
+        scaling = _scaling(source, weights.parent)
+        if not np.allclose(scaling, IMAGENET):
+            network = dataclasses.replace(network, scaling=scaling)
+            fingerprint = digest([fingerprint, scaling])
+    return Backbone(fingerprint, size, network, params)
+
+
+def _scaling(source: str, folder: Path) -> Scaling:
+    """What the image processor of `transformers` does to pixels. `folder` holds the weights."""
+    path = hub.preprocessor(source, folder) if hub.is_name(source) else folder / hub.PREPROCESSOR
+    stated = read_json(path) if path and path.is_file() else {}
+    given = {key: value for key, value in stated.items() if value is not None}
+    mean, std = given.get("image_mean", IMAGENET.mean), given.get("image_std", IMAGENET.std)
+    if not given.get("do_normalize", True):
+        mean, std = 0, 1
+    factor = given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 1
+    try:
+        with np.errstate(all="ignore"):
+            mean, std = (np.ravel(x).astype(float) / (255 * float(factor)) for x in (mean, std))
+        return Scaling.of(mean.tolist(), std.tolist())
+    except (SpecprivError, TypeError, ValueError) as error:
+        raise SpecprivError(f"The {hub.PREPROCESSOR} of {source} is unusable: {error}") from error
 
 
 def absolute(source: str) -> str:

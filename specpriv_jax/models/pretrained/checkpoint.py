@@ -27,7 +27,15 @@ class Checkpoint:
                 f"{weights} is truncated or is no safetensors file ({error}). Delete "
                 f"{weights.resolve()} and fetch it again."
             ) from error
-        self._names = set(self._file.keys())
+        self._names, self._prefix = set(self._file.keys()), ""
+
+    def enter(self, landmark: str) -> None:
+        """Narrows a larger model, such as a classifier, to the network that has this tensor."""
+        prefixes = [x.removesuffix(landmark) for x in self._names if x.endswith(f".{landmark}")]
+        if len(prefixes) == 1 and landmark not in self._names:
+            (self._prefix,) = prefixes
+            inside = (name for name in self._names if name.startswith(self._prefix))
+            self._names = {name.removeprefix(self._prefix) for name in inside}
 
     def setting(self, path: str, default: Setting) -> Setting:
         """The config's value at a dotted `path`. It must be of `default`'s kind."""
@@ -53,7 +61,7 @@ class Checkpoint:
         """A tensor as float32. `None` in `shape` allows any length."""
         if name not in self._names:
             raise self._mismatch(f"{name} is missing")
-        header = self._file.get_slice(name)
+        header = self._file.get_slice(self._prefix + name)
         found = tuple(header.get_shape())
         pairs = zip(found, shape, strict=False)
         if len(found) != len(shape) or not all(n and wanted in (n, None) for n, wanted in pairs):
@@ -61,7 +69,7 @@ class Checkpoint:
             raise self._mismatch(f"{name} has shape {found}, not {expected}")
         if header.get_dtype() not in ("F64", "F32", "F16", "BF16"):
             raise self._mismatch(f"{name} is of type {header.get_dtype()}")
-        values = self._file.get_tensor(name).astype(np.float32, copy=False)
+        values = self._file.get_tensor(self._prefix + name).astype(np.float32, copy=False)
         if not np.isfinite(values).all():
             raise SpecprivError(f"The weights of {self.name} are damaged: {name} is not finite.")
         self._read[name] = values

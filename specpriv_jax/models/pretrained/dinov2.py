@@ -12,7 +12,14 @@ from jax import lax
 
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.builder import Builder, Value, ints
-from specpriv_jax.models.pretrained.base import IMAGENET, IMAGES, Array, Params, finish_graph
+from specpriv_jax.models.pretrained.base import (
+    IMAGENET,
+    IMAGES,
+    Array,
+    Params,
+    Scaling,
+    finish_graph,
+)
 from specpriv_jax.models.pretrained.checkpoint import Checkpoint
 from specpriv_jax.models.pretrained.rounding import stored
 
@@ -50,6 +57,7 @@ class Dinov2:
     channels: int
     depth: int
     block: Block
+    scaling: Scaling = IMAGENET
     has_gradients = True
 
     @property
@@ -58,7 +66,7 @@ class Dinov2:
 
     def features(self, params: Params, rgb: Array) -> Array:
         count, side = len(rgb), self.size // self.patch
-        grid = IMAGENET(rgb).reshape(count, side, self.patch, side, 3 * self.patch)
+        grid = self.scaling(rgb).reshape(count, side, self.patch, side, 3 * self.patch)
         patches = grid.swapaxes(2, 3).reshape(count, side * side, -1)
         # An empty patch stands for the class token, whose value is in the table of offsets.
         patches = jnp.pad(patches, ((0, 0), (1, 0), (0, 0)))
@@ -91,7 +99,7 @@ class Dinov2:
             attended = b("MatMul", b("Softmax", scores), b.transpose(value, (0, 2, 1, 3)))
             return b("Reshape", b.transpose(attended, (0, 2, 1, 3)), ints([0, 0, -1]))
 
-        grid = b("Reshape", IMAGENET.nodes(b), ints([0, side, self.patch, side, -1]))
+        grid = b("Reshape", self.scaling.nodes(b), ints([0, side, self.patch, side, -1]))
         patches = b("Reshape", b.transpose(grid, (0, 1, 3, 2, 4)), ints([0, side * side, -1]))
         patches = b("Pad", patches, ints([0, 1, 0, 0, 0, 0]))
         x = dense(patches, {"kernel": params["patches"], "bias": params["offsets"]})
@@ -108,6 +116,7 @@ class Dinov2:
 
 def load(checkpoint: Checkpoint, size: int) -> tuple[Dinov2, Params]:
     """The network for pictures of side `size`, and its weights."""
+    checkpoint.enter("embeddings.cls_token")
     checkpoint.require("hidden_act", "gelu")
     checkpoint.require("use_swiglu_ffn", False)
     patch, channels = checkpoint.setting("patch_size", 14), checkpoint.setting("hidden_size", 768)

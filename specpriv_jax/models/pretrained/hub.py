@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from specpriv_jax.errors import SpecprivError
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 
 
 class Pin(NamedTuple):
+    """A revision whose preprocessor file, if it has one, states ImageNet's statistics."""
+
     revision: str
     sha256: str  # of the weights' file
 
@@ -39,16 +41,15 @@ def is_name(source: str) -> bool:
 
 def fetch(source: str, filename: str) -> Path:
     """One file of the named model. A cached copy is used without asking the Hub."""
-    import huggingface_hub
-
     name, _, revision = source.partition("@")
     pin = PINS.get(name)
     revision = revision or (pin.revision if pin else "main")
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(name, filename, revision=revision)
-        path = Path(cached if isinstance(cached, str) else _download(name, filename, revision))
-    except Exception as error:  # the errors of its HTTP library share no base with its own
-        raise SpecprivError(_explained(error, source, filename)) from error
+    path = _file(source, filename, revision)
+    if path is None:
+        raise SpecprivError(
+            f"'{source}' is no folder here, and Hugging Face has no {filename} under that name "
+            "(HTTP 404). Check the name and the revision. Pickled weights are never read."
+        )
     if pin and revision == pin.revision and filename == WEIGHTS:
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != pin.sha256:
@@ -59,25 +60,38 @@ def fetch(source: str, filename: str) -> Path:
     return path
 
 
-def _download(name: str, filename: str, revision: str) -> str:
-    import huggingface_hub
-
-    # One request first, since the download retries for long where there is no network.
-    url = huggingface_hub.hf_hub_url(name, filename, revision=revision)
-    huggingface_hub.get_hf_file_metadata(url, timeout=10)
-    return huggingface_hub.hf_hub_download(name, filename, revision=revision)
+def preprocessor(source: str, snapshot: Path) -> Path | None:
+    """The file that goes with the weights in a folder of the cache. None: there is none to heed."""
+    pin, commit = PINS.get(source.partition("@")[0]), snapshot.name
+    return None if pin and commit == pin.revision else _file(source, PREPROCESSOR, commit)
 
 
-def _explained(error: Exception, source: str, filename: str) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404):
-        return (
-            f"'{source}' is no folder here, and Hugging Face gives no {filename} under that name "
-            f"(HTTP {status}). Check the name and the revision; a private model needs HF_TOKEN."
-        )
-    cause = str(error).partition("\n")[0] or type(error).__name__
-    return (
-        f"The weights of {source} are not cached, and could not be downloaded from Hugging Face "
-        f"({cause}). Without a network, copy its {CONFIG} and {WEIGHTS} into a folder, and name "
-        "that folder as the source."
-    )
+def _file(source: str, filename: str, revision: str) -> Path | None:
+    """None if the Hub has no such file."""
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    name = source.partition("@")[0]
+    try:
+        cached = try_to_load_from_cache(name, filename, revision=revision)
+        if cached is None:
+            return Path(hf_hub_download(name, filename, revision=revision))
+        return Path(cached) if isinstance(cached, str) else None
+    except Exception as error:  # the errors of its HTTP library share no base with its own
+        is_wrapped = isinstance(error, errors.LocalEntryNotFoundError)
+        cause = (error.__cause__ or error) if is_wrapped else error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status == 404:
+            return None
+        said = "".join(filter(str.isprintable, " ".join(str(cause).split())))[:600]
+        if status in (401, 403):
+            raise SpecprivError(
+                f"'{source}' is no folder here, and Hugging Face refuses its {filename}: {said} "
+                "Check the name. A private or gated model needs HF_TOKEN, and a gated one also "
+                f"that you accept its terms at https://huggingface.co/{name}."
+            ) from error
+        raise SpecprivError(
+            f"The {filename} of {source} is not cached, and could not be downloaded from Hugging "
+            f"Face ({said or type(cause).__name__}). Without a network, copy its {CONFIG}, "
+            f"{WEIGHTS} and any {PREPROCESSOR} into a folder, and name that folder as the source."
+        ) from error

@@ -89,6 +89,7 @@ class ResNet:
 
 def load(checkpoint: Checkpoint, size: int) -> tuple[ResNet, Params]:
     """The network for pictures of side `size`, and its weights."""
+    checkpoint.enter("layer1.0.conv1.weight")
     sides, depths = ARCHITECTURES[checkpoint.setting("architecture", "")]
     if changed := set(checkpoint.setting("model_args", dict[str, object]())) - {
         "layers",

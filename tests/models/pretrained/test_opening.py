@@ -4,17 +4,22 @@ import json
 import shutil
 import socket
 import threading
+import time
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reference_networks
 from huggingface_hub import constants
 from safetensors.numpy import load_file
 from tiny_backbones import write, write_dinov2, write_resnet
 
+from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.pretrained import hub
 from specpriv_jax.models.pretrained.backbones import absolute, open_backbone
+from specpriv_jax.models.pretrained.base import IMAGENET
 
 REVISION, OTHER = "a" * 40, "b" * 40
 NORM = "layernorm.bias"
@@ -70,6 +75,56 @@ def test_wrong_files_are_refused(config, tensors, message, tmp_path):
         open_backbone(rewrite(tmp_path, config, tensors), 28)
 
 
+@pytest.mark.parametrize(
+    ("network", "prefix"),
+    [(write_dinov2, "dinov2."), (write_dinov2, "model.backbone."), (write_resnet, "timm_model.")],
+)
+def test_a_network_inside_a_larger_model_is_that_network(network, prefix, tmp_path):
+    alone = open_backbone(network(tmp_path), 28)
+    tensors = {prefix + name: x.copy() for name, x in load_file(tmp_path / hub.WEIGHTS).items()}
+    config = json.loads((tmp_path / hub.CONFIG).read_text())
+    source = write(tmp_path / "tuned", config, tensors | {"classifier.bias": np.zeros(2)})
+    assert open_backbone(source, 28) == alone
+
+
+@pytest.mark.parametrize(
+    ("stated", "mean", "std"),
+    [
+        ({"image_mean": [0.5307] * 3, "image_std": [0.2583] * 3}, 0.5307, 0.2583),
+        ({"image_mean": 128, "image_std": 64, "do_rescale": False}, 128 / 255, 64 / 255),
+        ({"image_mean": [9, 9, 9], "do_normalize": False, "rescale_factor": 2 / 255}, 0, 0.5),
+    ],
+)
+def test_the_preprocessor_file_is_heeded_but_not_by_a_run_from_without(stated, mean, std, tmp_path):
+    source, images = (
+        write_dinov2(tmp_path),
+        np.random.default_rng(0).integers(0, 256, (2, 70, 70, 3), np.uint8),
+    )
+    before = open_backbone(source, 70)
+    (tmp_path / hub.PREPROCESSOR).write_text(json.dumps(stated))
+    after = open_backbone(source, 70)
+    assert before != after == open_backbone(source, 70, fitted_to=after.fingerprint)
+    alike = 255 * ((images / 255 - mean) / std * IMAGENET.std + IMAGENET.mean)
+    found = run_session(session_of(after.to_onnx(32), "encoder"), images)
+    np.testing.assert_allclose(found, reference_networks.dinov2(source, alike), atol=1e-4)
+    stored = open_backbone(source, 70, fitted_to=before.fingerprint)
+    assert stored == before and stored.network.scaling == IMAGENET
+
+
+def test_imagenets_statistics_leave_the_fingerprint_and_wrong_ones_are_refused(tmp_path):
+    before = open_backbone(write_dinov2(tmp_path), 28)
+    stated = {
+        "image_mean": np.float32(IMAGENET.mean).tolist(),
+        "rescale_factor": 0.00392156862745098,
+    }
+    (tmp_path / hub.PREPROCESSOR).write_text(json.dumps(stated))
+    assert open_backbone(str(tmp_path), 28) == before
+    for wrong in ({"image_std": [0, 1, 1]}, {"image_mean": "grey"}, {"rescale_factor": 0}):
+        (tmp_path / hub.PREPROCESSOR).write_text(json.dumps(wrong))
+        with pytest.raises(SpecprivError, match=r"preprocessor_config\.json.*unusable"):
+            open_backbone(str(tmp_path), 28)
+
+
 def test_a_changed_resnet_is_refused(tmp_path):
     write_resnet(tmp_path)
     with pytest.raises(SpecprivError, match=r"model_args\.act_layer"):
@@ -110,7 +165,13 @@ def point_at(port, monkeypatch):
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
+def traffic():
+    """The paths that the stand-in was asked for, and the refusals that it is to give first."""
+    return [], []
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch, traffic):
     """A stand-in for the Hub with two revisions of owner/net. Gives the pinned one's folder."""
     root = tmp_path / "hub"
     pinned = root / "owner/net/resolve" / REVISION
@@ -121,6 +182,18 @@ def served(tmp_path, monkeypatch):
         def __init__(self, *given):
             super().__init__(*given, directory=root)
 
+        def send_head(self):
+            paths, refusals = traffic
+            paths.append(self.path)
+            missing = not Path(self.translate_path(self.path)).exists()
+            if not (refusals or missing):
+                return super().send_head()
+            status, code = refusals.pop() if refusals else (404, "EntryNotFound")
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.send_header("X-Error-Message", f"The Hub says {code}.")
+            return self.end_headers()
+
         def end_headers(self):
             self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
             self.send_header("X-Repo-Commit", OTHER if OTHER in self.path else REVISION)
@@ -130,7 +203,8 @@ def served(tmp_path, monkeypatch):
     monkeypatch.setitem(hub.PINS, "owner/net", hub.Pin(REVISION, checksum))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -167,3 +241,28 @@ def test_damaged_cached_weights_are_named_and_come_again(served):
         open_backbone("owner/net", 28)
     weights.unlink()
     assert open_backbone("owner/net", 28) == whole
+
+
+def test_a_busy_hub_is_asked_again_and_only_for_the_files(served, traffic):
+    paths, refusals = traffic
+    refusals += [(429, "Busy")] * 2
+    assert open_backbone("owner/net", 28) == open_backbone(str(served), 28)
+    assert {path.rpartition("/")[2] for path in paths} == {hub.CONFIG, hub.WEIGHTS}
+    assert constants.HF_HUB_DISABLE_TELEMETRY
+
+
+def test_a_gated_model_gets_the_hubs_advice(served, traffic):
+    traffic[1].append((403, "GatedRepo"))
+    with pytest.raises(SpecprivError, match=r"The Hub says GatedRepo.*HF_TOKEN.*accept its terms"):
+        open_backbone("owner/net", 28)
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_preprocessor_file_on_the_hub_is_asked_for_once(served, traffic, has_file):
+    folder = served.with_name(OTHER)
+    if has_file:
+        (folder / hub.PREPROCESSOR).write_text('{"image_mean": [0, 0, 0]}')
+    assert open_backbone(f"owner/net@{OTHER}", 28) == open_backbone(str(folder), 28)
+    traffic[0].clear()
+    assert open_backbone(f"owner/net@{OTHER}", 28) == open_backbone(str(folder), 28)
+    assert not traffic[0]
