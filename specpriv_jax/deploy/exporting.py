@@ -9,7 +9,7 @@ from specpriv_jax.client.bundle import MANIFEST, Bundle
 from specpriv_jax.client.manifest import POLICY, POLICY_FILE
 from specpriv_jax.client.randomiser import keep_probability
 from specpriv_jax.client.vetting import vet
-from specpriv_jax.deploy import graphs
+from specpriv_jax.deploy import graphs, licences
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.pipeline.group import TaskGroup
@@ -71,7 +71,7 @@ def export(
         server.files[POLICY_FILE] = policy
         server.manifest["files"][POLICY_FILE] = hashlib.sha256(policy).hexdigest()
     contents = {"client": _files(client) | _client_code(), "server": _files(server)}
-    replace_folders(folder, contents, is_ours=_is_exported)
+    replace_folders(folder, licences.added(contents, opened), is_ours=_is_exported)
 
 
 def _objections(group: TaskGroup, release: Release) -> list[str]:
