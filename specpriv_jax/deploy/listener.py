@@ -6,18 +6,21 @@ import sys
 from typing import Any
 
 MAX_CONNECTIONS = 8192
+LOOP = "asyncio:SelectorEventLoop"  # for uvicorn, whose own choice on Windows never calls `accept`
+_WINDOWS_SOCKETS = 512  # the most that this loop can watch there
 _MAX_CLOSING, _OTHER_FILES = 32, 64  # open files that are kept free of live connections
 
 
 def capacity() -> int:
     """How many connections fit within the process's limit of open files."""
     if sys.platform == "win32":
-        return MAX_CONNECTIONS
-    import resource
+        limit = _WINDOWS_SOCKETS
+    else:
+        import resource
 
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if limit == resource.RLIM_INFINITY:
-        return MAX_CONNECTIONS
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if limit == resource.RLIM_INFINITY:
+            return MAX_CONNECTIONS
     return min(MAX_CONNECTIONS, max(limit - _MAX_CLOSING - _OTHER_FILES, limit // 4))
 
 
@@ -25,7 +28,7 @@ class Listener(socket.socket):
     """When full, it drops the connection that has gone longest without being sent anything.
 
     Idle and slow connections, unfinished TLS handshakes among them, so never lock others out.
-    It needs asyncio's own event loop, which calls `accept`.
+    It needs the event loop `LOOP`.
     """
 
     def __init__(self, bound: socket.socket, most: int) -> None:
