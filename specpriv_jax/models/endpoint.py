@@ -141,6 +141,11 @@ class Endpoint:
         return dataclasses.replace(self, input_name=name, input_type=kind, input_shape=shape)
 
     @property
+    def dtype(self) -> np.dtype:
+        """The input's type."""
+        return np.dtype(_TYPES[self.input_type])
+
+    @property
     def batch_shape(self) -> tuple[int, ...]:
         """The input's shape with four axes."""
         return (1, *self.input_shape)[-4:]
@@ -205,7 +210,7 @@ class Endpoint:
 
     def _request(self, x: np.ndarray, is_binary: bool) -> tuple[bytes, bytes]:
         """Its JSON, and the binary tensor after it."""
-        x = as_type(x, _TYPES[self.input_type])
+        x = as_type(x, self.dtype)
         shape = x.shape[-len(self.input_shape) :]
         tensor = {"name": self.input_name, "datatype": self.input_type, "shape": shape}
         if is_binary:

@@ -19,7 +19,7 @@ from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.models.onnx_io.builder import STANDARD, opset_of, with_batch
 from specpriv_jax.models.onnx_io.operators import EARLIER, OPERATORS
 from specpriv_jax.models.onnx_io.outputs import FLOATS, Scores, scores_of
-from specpriv_jax.models.onnx_io.runtime import Fits, choose_scores
+from specpriv_jax.models.onnx_io.runtime import Offer
 
 Array = jax.Array
 Operand = Array | np.ndarray  # what depends on constants alone is a NumPy array
@@ -57,10 +57,10 @@ class Graph:
         is_first = self._result == model.graph.output[0].name
         return model.SerializeToString(), None if is_first else self._result
 
-    def with_scores(self, fits: Fits | None) -> "Graph":
-        """The same, with the output that `choose_scores` picks."""
-        offers = [scores.offer for scores in scores_of(self.model).values()]
-        return dataclasses.replace(self, output=choose_scores(offers, fits))
+    @property
+    def offers(self) -> list[Offer]:
+        """Every output that may be the scores."""
+        return [scores.offer for scores in scores_of(self.model).values()]
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Runs a user's model, whatever its input's type, its batch and its outputs. It needs no JAX."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from specpriv_jax.errors import SpecprivError
 
 _FLOATS = {"float": "float32", "double": "float64"}  # onnxruntime's other names are NumPy's
 _TRACED_BATCHES = (1, 2, 3, 4, 5, 8, 10, 16, 32, 64)
+_MOST_VALUES = 10**7  # in a batch that is only tried
 _EMBEDDING = re.compile(r"embed|(?<![a-z])embs?(?![a-z])|feat|hidden|latent|pool", re.IGNORECASE)
 
 Fits = Callable[[int], bool]  # whether so many scores can be those of the task's classes
@@ -96,6 +98,8 @@ def traced_batch(session: Session, shape: Sequence[int], output: str | None = No
         return None
     works, failures = [], []
     for batch in _TRACED_BATCHES:
+        if batch > 2 and batch * math.prod(shape) > _MOST_VALUES:
+            break
         try:
             run_model(session, np.ones((batch, *shape), np.float32), output)
             works.append(batch)
@@ -103,11 +107,16 @@ def traced_batch(session: Session, shape: Sequence[int], output: str | None = No
             failures.append(failure)
         if works and batch > 1:
             return works[0] if failures else None
-    raise failures[0]
+    if not works:
+        raise failures[0]
+    return works[0]
 
 
 def mixes_rows(session: Session, x: np.ndarray, output: str | None = None) -> bool:
     """Whether the outputs for the inputs `x` depend on what else is in their batch."""
-    together = run_model(session, x, output)
     alone = np.concatenate([run_model(session, row[None], output) for row in x])
+    try:
+        together = run_model(session, x, output)
+    except SpecprivError:
+        return True
     return together.shape != alone.shape or not np.allclose(together, alone, 1e-3, 1e-4)

@@ -1,29 +1,30 @@
 """A user's ONNX classifier. onnxruntime gives its answers, and JAX its gradients if it can."""
 
+import contextlib
+import dataclasses
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from specpriv_jax.client.sessions import session_of
+from specpriv_jax.client.sessions import Session, session_of
 from specpriv_jax.common.files import write_bytes
 from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.data.records import Label
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.trees import PyTree
+from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io import graph
-from specpriv_jax.models.onnx_io.runtime import run_model
-from specpriv_jax.models.providers import common, own
+from specpriv_jax.models.onnx_io.runtime import mixes_rows, run_model, traced_batch
+from specpriv_jax.models.providers import common, head, own
 from specpriv_jax.models.providers.base import Classify, Given
-from specpriv_jax.models.providers.live import Live
-from specpriv_jax.models.providers.view import Layout, layouts
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+from specpriv_jax.models.providers.choosing import Choosing
+from specpriv_jax.models.providers.view import Layout, View, layouts
+from specpriv_jax.nets import probing
 
 MODEL_FILE = "model.onnx"  # the run's own copy, in the stage's folder
 
 
-class OnnxModel(Live):
+class OnnxModel(Choosing):
     """Any graph of one batch of images that onnxruntime runs."""
 
     is_probed = False
@@ -38,37 +39,73 @@ class OnnxModel(Live):
     @property
     def name(self) -> str:
         """A hash of the graph and its weights."""
-        return self._graph.name
+        return self._file.name
 
     @functools.cached_property
-    def _graph(self) -> graph.Graph:
+    def _file(self) -> graph.Graph:
         path = own.path_of(self.reopened())
         found = graph.read(path, self.brief.settings.output_name)
         own.require_intact(self.brief, path, found.name)
         return found
 
     @functools.cached_property
-    def _session(self) -> "InferenceSession":
-        return session_of(self._graph.content, "the task model")
+    def _graph(self) -> graph.Graph:
+        """The file with its scores and its batch. A stage that names neither used the defaults."""
+        found, results = self._file, self.brief.stage.results
+        if self._is_finished:
+            output = results.get("output_name", found.output)
+            return dataclasses.replace(found, output=output, batch=results.get("batch"))
+        if self.brief.settings.output_name is None:
+            found = dataclasses.replace(
+                found, output=self._choose(found.offers, len(found.classes))
+            )
+        return dataclasses.replace(found, batch=self._needed_batch(found))
+
+    def _needed_batch(self, found: graph.Graph) -> int | None:
+        """The one batch in which a graph that declares any gives each photo its own answer."""
+        if found.input_shape[0]:
+            return None
+        content, output = found.runnable()
+        session = session_of(content, "the task model")
+        for layout in self._layouts():
+            with contextlib.suppress(SpecprivError):  # `_form` reports it, if no layout works
+                view = View(self.brief.settings, self.brief.data, layout)
+                x = view.normalise(probing.pictures(view.shape)[:3])
+                traced = traced_batch(session, x.shape[1:], output)
+                return traced or (1 if mixes_rows(session, x, output) else None)
+        return None
+
+    @functools.cached_property
+    def _session(self) -> tuple[Session, str | None]:
+        content, output = self._graph.runnable()
+        return session_of(content, "the task model"), output
+
+    def _align(self, task: str, label: Label | None) -> head.Alignment:
+        (settings, _, stage, _), names, width = self.brief, self._graph.classes, self._form[1]
+        knew_no_names = self._is_finished and "output_name" not in stage.results
+        is_named = settings.classes or settings.groups
+        if knew_no_names or is_named or not head.usable(names, width, label):
+            return super()._align(task, label)
+        return head.align(names, width, task, label)
 
     def _fit(self, task: str, corpus: Corpus) -> Results:
-        write_bytes(self.brief.stage.folder / MODEL_FILE, self._graph.content)
-        return super()._fit(task, corpus)
+        write_bytes(self.brief.stage.folder / MODEL_FILE, self._file.content)
+        found = {"output_name": self._graph.output, "batch": self._graph.batch}
+        return super()._fit(task, corpus) | found
 
     def _layouts(self) -> list[Layout]:
-        whole = self._graph.input_type.kind in "iu"
-        return layouts(self._graph.input_shape, whole, self.brief.settings)
+        return layouts(self._file.input_shape, self._file.input_type, self.brief.settings)
 
     def _run(self, inputs: np.ndarray) -> np.ndarray:
-        return run_model(self._session, inputs, self._graph.output)
+        session, output = self._session
+        return run_model(session, inputs, output)
 
     def _in_jax(self) -> tuple[Classify, PyTree]:
         self._graph.require_operators()
         return self._graph, self._graph.weights
 
     def _served(self) -> tuple[bytes, str | None]:
-        is_first = self._graph.output == self._graph.model.graph.output[0].name
-        return self._graph.content, None if is_first else self._graph.output
+        return self._graph.runnable()
 
     @property
     def _tolerance(self) -> float:

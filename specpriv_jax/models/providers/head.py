@@ -12,13 +12,13 @@ import numpy as np
 from specpriv_jax.data.cells import class_key
 from specpriv_jax.data.records import MAX_CLASSES, Label
 from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.onnx_io.runtime import is_softmax
 from specpriv_jax.settings.task_model import TaskModelConfig
 
 Array = jax.Array
 Groups = tuple[tuple[int, ...], ...]
 MAX_OUTPUTS = 100_000
 _NO_YES = ("no", "yes")
-_ROUNDING = 0.01  # how far from 1 a row of probabilities may sum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +122,7 @@ def kind_of(outputs: np.ndarray, settings: TaskModelConfig) -> tuple[str, list[s
     """What the outputs (n, outputs) are, by the settings and by their values, and any warning."""
     asked, found = settings.output, "logits"
     if outputs.min() >= 0 and outputs.max() <= 1:
-        if outputs.shape[1] > 1 and np.allclose(outputs.sum(1), 1, atol=_ROUNDING):
+        if is_softmax(outputs):
             found = "softmax"
         elif outputs.shape[1] == 1 or settings.groups:
             found = "sigmoid"
@@ -150,6 +150,13 @@ def names_of(settings: TaskModelConfig, label: Label | None) -> tuple[str, ...]:
     if len(names) != 1:
         return names or settings.classes
     return pair_with(names[0], label)
+
+
+def usable(names: tuple[str, ...], width: int, label: Label | None) -> bool:
+    """Whether names that a model's file gives name each output, and every class of the label."""
+    keys = set(map(class_key, names))
+    wanted = set(map(class_key, label.classes if label else ()))
+    return 1 < width == len(names) == len(keys) and wanted <= keys
 
 
 def pair_with(name: str, label: Label | None) -> tuple[str, str]:

@@ -13,12 +13,12 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.endpoint import Endpoint, Unavailable, model_url
 from specpriv_jax.models.providers import own
 from specpriv_jax.models.providers.base import Given, TaskModel
+from specpriv_jax.models.providers.choosing import Choosing
 from specpriv_jax.models.providers.kept import KeptOutputs
-from specpriv_jax.models.providers.live import Live
 from specpriv_jax.models.providers.view import Layout, layouts
 
 
-class Remote(Live):
+class Remote(Choosing):
     """It has no gradients. A finished stage sends it only made-up probes, unless it is asked."""
 
     @staticmethod
@@ -59,7 +59,7 @@ class Remote(Live):
             plain_http=settings.plain_http,
         )
         if not self._is_as_stored:
-            return endpoint().with_metadata()
+            return endpoint(choose=self._choose).with_metadata()
         results = self.brief.stage.results
         name, kind, shape = results["input"]
         output = results.get("output_name", settings.output_name)
@@ -75,8 +75,8 @@ class Remote(Live):
             return ""
 
     def _layouts(self) -> list[Layout]:
-        shape = [size if size > 0 else None for size in self._endpoint.input_shape]
-        return layouts(shape, "INT" in self._endpoint.input_type, self.brief.settings)
+        shape = [size if size > 0 else None for size in self._endpoint.batch_shape]
+        return layouts(shape, self._endpoint.dtype, self.brief.settings)
 
     def _run(self, inputs: np.ndarray) -> np.ndarray:
         return self._endpoint(inputs)

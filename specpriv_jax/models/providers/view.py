@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     channels: int
     channels_first: bool = False
     whole: bool = False  # it takes integers, so pixels run to 255
+    signed: bool = False  # they are int8, so plain pixels run from -128
 
 
 def sides(settings: TaskModelConfig, default: int) -> tuple[int, int]:
@@ -37,7 +38,9 @@ def sides(settings: TaskModelConfig, default: int) -> tuple[int, int]:
     return asked[0], asked[-1]
 
 
-def layouts(shape: Sequence[int | None], whole: bool, settings: TaskModelConfig) -> list[Layout]:
+def layouts(
+    shape: Sequence[int | None], dtype: np.dtype, settings: TaskModelConfig
+) -> list[Layout]:
     """The ways to read a declared input shape, likeliest first. None stands for a free axis."""
     if len(shape) != 4:
         raise SpecprivError(f"The task model must take a batch of images, not shape {shape}.")
@@ -50,7 +53,7 @@ def layouts(shape: Sequence[int | None], whole: bool, settings: TaskModelConfig)
     free = [(n, fixed, first) for n in (3, 1) for axis, fixed, first in readings if axis is None]
     if not declared + free:
         raise SpecprivError(f"The task model's input {shape} needs 1 or 3 channels.")
-    found = []
+    found, numbers = [], (dtype.kind in "iu", dtype == np.int8)
     for channels, fixed, first in declared[:1] or free:
         size = sides(settings, 0) if settings.size else fixed
         if None in size:
@@ -60,7 +63,7 @@ def layouts(shape: Sequence[int | None], whole: bool, settings: TaskModelConfig)
         elif max(size) > _LARGEST_SIDE:  # type: ignore[type-var,operator]
             problem = f"The task model takes {size} pixels; the limit is {_LARGEST_SIDE:,} a side."
         else:
-            found.append(Layout(*size, channels, first, whole))  # type: ignore[call-arg,arg-type]
+            found.append(Layout(*size, channels, first, *numbers))  # type: ignore[call-arg,arg-type]
     if not found:
         raise SpecprivError(problem)
     return found
@@ -132,6 +135,8 @@ class View:
         scale = 255 if self.layout.whole and settings.scale == 1 else settings.scale
         mean = np.array(settings.mean, np.float32).reshape(1, 1, 1, -1)
         std = np.array(settings.std, np.float32).reshape(1, 1, 1, -1)
+        if self.layout.signed and settings.scale == 1 and not mean.any() and (std == 1).all():
+            mean = mean + 128
         x = (x * scale - mean) / std
         return x.transpose(0, 3, 1, 2) if self.layout.channels_first else x
 

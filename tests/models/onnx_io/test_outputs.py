@@ -97,8 +97,7 @@ def test_class_names_in_the_metadata(tmp_path, metadata, classes):
 def test_what_a_further_layer_reads_is_an_embedding(tmp_path):
     body, outputs = "l = MatMul(m, w)  y = Softmax(l)", "float[N,3] m, float[N,3] l, float[N,3] y"
     network = read(tmp_path, body, outputs, w=2 * np.eye(3, dtype=np.float32))
-    assert network.output == "m"
-    np.testing.assert_allclose(scores(network.with_scores(None)), 2 * MEANS, atol=1e-6)
+    assert choose_scores(network.offers, None) == "l"
 
 
 @pytest.mark.parametrize(

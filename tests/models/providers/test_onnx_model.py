@@ -1,15 +1,19 @@
 import jax
 import numpy as np
+import onnx
 import pytest
 from scipy import special
 from task_models import (
     MEANS,
     PHOTOS,
     REDDER,
+    classes_of,
+    corpus_of,
     fitted,
     gradient_of,
     margins,
     opened,
+    provider_of,
     write_graph,
 )
 
@@ -116,3 +120,89 @@ def test_a_changed_copy_is_refused(tmp_path):
     write_graph(tmp_path / "stage/model.onnx", PLAIN, w=-W)
     with pytest.raises(SpecprivError, match="not the model that was imported"):
         opened(OnnxModel, tmp_path).network(False)
+
+
+def reshaped(*shape):
+    return {"s": np.array(shape)}
+
+
+POOLED = "p = ReduceMean<axes=[2,3], keepdims=0>(x)  "
+FREE = "(float[N,3,32,32] x) => (float[N,2] y)"
+
+
+@pytest.mark.parametrize(
+    ("body", "signature", "weights", "has_gradients"),
+    [
+        (POOLED + "m = Reshape(p, s)  y = MatMul(m, w)", FREE, reshaped(1, 3), True),
+        (POOLED + "m = Reshape(p, s)  y = MatMul(m, w)", FREE, reshaped(4, -1), True),
+        (
+            POOLED + "m = MatMul(p, w)  y = Reshape(m, s)",
+            "(float[N,3,32,32] x) => (float[M] y)",
+            reshaped(-1),
+            True,
+        ),
+        (
+            POOLED + "a = Gather(p, s)  b = Shape(p)  m = Expand(a, b)  y = MatMul(m, w)",
+            FREE,
+            reshaped(0),
+            True,
+        ),
+        (
+            PLAIN + "  n = Neg(m)  e = Concat<axis=1>(n, n)",
+            "(float[N,3,32,32] x) => (float[N,6] e, float[N,2] y)",
+            {},
+            True,
+        ),
+        (
+            "f = DequantizeLinear(x, s, z)  m = ReduceMean<axes=[2,3], keepdims=0>(f)  "
+            "l = MatMul(m, w)  y = QuantizeLinear(l, s, z)",
+            "(int8[N,3,32,32] x) => (int8[N,2] y)",
+            {"s": np.float32(1 / 255), "z": np.int8(-128), "w": W},
+            False,
+        ),
+    ],
+    ids=["traced as 1", "traced as 4", "squeezed", "first row only", "embedding", "int8"],
+)
+def test_what_exporters_leave_is_mended_for_the_server_too(
+    tmp_path, body, signature, weights, has_gradients
+):
+    path = write_graph(tmp_path / "model.onnx", body, signature, **{"w": W, **weights})
+    fitted(OnnxModel, tmp_path, path, output="logits")
+    model = opened(OnnxModel, tmp_path, output="logits")
+    np.testing.assert_allclose(margins(model.answers), REDDER, atol=5e-3)
+    assert model.has_gradients == has_gradients
+    served = model.export()
+    inputs = np.asarray(model.view.prepare(np.float32(PHOTOS[:5] / 255)))
+    outputs = run_model(session_of(served.model, "model"), inputs, served.output)
+    np.testing.assert_allclose(margins(served.logits(outputs)), REDDER[:5], atol=5e-3)
+
+
+def with_names(path, names):
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {"names": names})
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("names", "weights"),
+    [("['Red', 'Blue']", W[:, ::-1]), ("['LABEL_0', 'LABEL_1']", W), ("red,green,blue", W)],
+)
+def test_the_files_names_are_used_if_they_are_the_labels(tmp_path, names, weights):
+    path = with_names(write_graph(tmp_path / "model.onnx", PLAIN, w=weights), names)
+    np.testing.assert_allclose(
+        margins(fitted(OnnxModel, tmp_path, path).answers), REDDER, atol=1e-5
+    )
+    assert classes_of(OnnxModel, tmp_path) == ("blue", "red")
+
+
+def test_a_stage_that_chose_nothing_keeps_its_first_output_and_its_numbers(tmp_path):
+    signature = "(float[N,3,32,32] x) => (float[N,3] m, float[N,2] y)"
+    path = with_names(write_graph(tmp_path / "model.onnx", PLAIN, signature, w=W), "r,g,b")
+    assert provider_of(OnnxModel, tmp_path, path).name_task({}, None)[1] == ("r", "g", "b")
+    fitted(OnnxModel, tmp_path, path, corpus_of(("r", "g", "b"), MEANS.argmax(1)))
+    stage = StageFolder(tmp_path / "stage")
+    stage.finish({k: v for k, v in stage.results.items() if k not in ("output_name", "batch")}, 0)
+    assert provider_of(OnnxModel, tmp_path).name_task({}, None)[1] == ("0", "1", "2")
+    assert opened(OnnxModel, tmp_path).export().output is None
+    assert provider_of(OnnxModel, tmp_path, mean=(0.5,)).name_task({}, None)[1] == ("r", "g", "b")

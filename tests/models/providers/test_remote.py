@@ -107,6 +107,16 @@ def test_the_input_follows_the_metadata(server, tmp_path, inputs):
     assert {count for *_, count in server.requests[3:-1]} == {64 if inputs else 50}
 
 
+def test_an_embedding_is_passed_over_for_good(server, tmp_path, capsys):
+    def script(number):
+        wide, narrow = (np.ones((server.requests[-1][2], width)) for width in (16, 2))
+        return 200, {"outputs": [tensor(wide) | {"name": "x"}, tensor(narrow)]}
+
+    server.script = script
+    assert fitted(Remote, tmp_path, server.url).export().model["output_name"] == "y"
+    assert "'y' is taken as the scores" in capsys.readouterr().err
+
+
 def negated(server):
     """A script that answers as another model would."""
     return lambda number: (200, {"outputs": [tensor(-np.ones((server.requests[-1][2], 2)))]})
