@@ -251,7 +251,7 @@ class Endpoint:
             raise SpecprivError(f"{self.url} gave outputs that are not all finite.")
         scores = scores.reshape(count, -1)
         if kind in _BYTES:  # the protocol carries no scale, but a quantised softmax has only one
-            scores = (scores - np.iinfo(_BYTES[kind]).min) / 256
+            scores = ((scores - np.iinfo(_BYTES[kind]).min) / 256).astype(np.float32)
             if not is_softmax(scores):
                 raise SpecprivError(
                     f"{self.url} gives bytes that are no softmax, so their scale is unknown. Serve "

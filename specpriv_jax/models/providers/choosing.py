@@ -14,7 +14,7 @@ from specpriv_jax.models.providers.live import Live
 from specpriv_jax.settings.parse import to_plain
 
 
-class Choosing(Live):
+class MultiOutput(Live):
     """It chooses by the task's classes, once. A finished stage keeps what was chosen for it."""
 
     def __init__(self, brief: Brief) -> None:

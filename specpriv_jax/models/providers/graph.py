@@ -17,14 +17,14 @@ from specpriv_jax.models.onnx_io import graph
 from specpriv_jax.models.onnx_io.runtime import mixes_rows, run_model, traced_batch
 from specpriv_jax.models.providers import common, head, own
 from specpriv_jax.models.providers.base import Classify, Given
-from specpriv_jax.models.providers.choosing import Choosing
+from specpriv_jax.models.providers.choosing import MultiOutput
 from specpriv_jax.models.providers.view import Layout, View, layouts
 from specpriv_jax.nets import probing
 
 MODEL_FILE = "model.onnx"  # the run's own copy, in the stage's folder
 
 
-class OnnxModel(Choosing):
+class OnnxModel(MultiOutput):
     """Any graph of one batch of images that onnxruntime runs."""
 
     is_probed = False

@@ -13,12 +13,12 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.endpoint import Endpoint, Unavailable, model_url
 from specpriv_jax.models.providers import own
 from specpriv_jax.models.providers.base import Given, TaskModel
-from specpriv_jax.models.providers.choosing import Choosing
+from specpriv_jax.models.providers.choosing import MultiOutput
 from specpriv_jax.models.providers.kept import KeptOutputs
 from specpriv_jax.models.providers.view import Layout, layouts
 
 
-class Remote(Choosing):
+class Remote(MultiOutput):
     """It has no gradients. A finished stage sends it only made-up probes, unless it is asked."""
 
     @staticmethod
