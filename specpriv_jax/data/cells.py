@@ -1,6 +1,8 @@
 """What a table's cells and headings mean, however they are spelled."""
 
 import collections
+import contextlib
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ import numpy as np
 
 from specpriv_jax.data.records import UNKNOWN, Label
 
+ABSENT = " "  # the cell of a table that lacks the column: unknown, even where empty means none
 _ANSWERS = {
     **dict.fromkeys(("0", "-1", "no", "n", "false"), "no"),
     **dict.fromkeys(("1", "yes", "y", "true"), "yes"),
@@ -21,6 +24,8 @@ _NOTATIONS = (
     (r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?", ",", "."),
     (r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[+-]?\d+)?", ".", ","),
 )
+# A list as JSON, Python or NumPy writes it, alone or wrapped as in tensor(...) or {"a": ...}.
+_LIST = re.compile(r'(?:\w+\(|\{"\w+": *)?\[+([^][{}]*)\]+(?:[^][]*\)|\})?')
 
 
 def folded(text: str) -> str:
@@ -51,6 +56,32 @@ def canonical(cell: str) -> str:
 def class_key(name: str) -> str:
     """Equal for two names of one class, such as `1` and `Yes`."""
     return _ANSWERS.get(canonical(name), canonical(name))
+
+
+def class_keys(*namings: Sequence[str]) -> list[list[str]]:
+    """The `class_key` of each name in each list, but -1 is a class of its own beside a 0."""
+    has_zero = any({"0", "-1"} <= set(map(canonical, names)) for names in namings)
+    return [
+        ["-1" if has_zero and canonical(name) == "-1" else class_key(name) for name in names]
+        for names in namings
+    ]
+
+
+def items_of(cell: str) -> list[str] | None:
+    """The items of a list in square brackets, or None if the cell is no such list."""
+    found = _LIST.fullmatch(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", cell))
+    if not found:
+        return None
+    bare = r"[^\s,][^,]*" if "," in found[1] else r"\S+"
+    items = re.findall(rf""""(?:[^"\\]|\\.)*"|'[^']*'|{bare}""", found[1])
+    return [_unquoted(item.strip()) for item in items]
+
+
+def _unquoted(item: str) -> str:
+    if item.startswith('"'):
+        with contextlib.suppress(ValueError):
+            return json.loads(item).encode().decode()
+    return item.strip("'\"")
 
 
 def is_unknown(cell: str) -> bool:

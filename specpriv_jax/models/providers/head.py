@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from specpriv_jax.data.cells import class_key
+from specpriv_jax.data.cells import class_key, class_keys
 from specpriv_jax.data.records import MAX_CLASSES, Label
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.models.onnx_io.runtime import is_softmax
@@ -175,8 +175,9 @@ def align(given: tuple[str, ...], width: int, task: str, label: Label | None) ->
     same = list(range(len(names)))
     if label is None:
         return Alignment(names, same, same)
-    positions = {class_key(name): index for index, name in enumerate(names)}
-    places = [positions.get(class_key(name), -1) for name in label.classes]
+    wanted, offered = class_keys(label.classes, names)
+    positions = {key: index for index, key in enumerate(offered)}
+    places = [positions.get(key, -1) for key in wanted]
     by_name = bool(given) and -1 not in places and len(set(places)) == len(places)
     if len(label.classes) != len(names):
         if by_name:
