@@ -1,8 +1,6 @@
 """From a file or a Pillow image to upright, opaque, 8-bit pixels in sRGB or grey."""
 
 import contextlib
-import functools
-import io
 import re
 import struct
 import warnings
@@ -11,16 +9,17 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from specpriv_jax.client import colours
 from specpriv_jax.errors import SpecprivError
 
 NEWEST_VERSION = 2
 MAX_PIXELS = 120_000_000
-_HEIC_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-).union({".avif"}, _HEIC_SUFFIXES)
+).union({".avif", ".heic", ".heics", ".heif", ".heifs", ".hif"})
+_HEIF_START = re.compile(rb"....ftyp(he[iv][cmsx]|mif1|msf1)", re.DOTALL)
 # Pillow knows more formats, some of which (EPS) start other programs.
 _FIRST_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _DAMAGE = (OSError, EOFError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error)
@@ -33,7 +32,10 @@ _TURNS = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+
+
+class MissingDecoderError(SpecprivError):
+    """The file may well be whole: it is this installation that cannot read it."""
 
 
 @contextlib.contextmanager
@@ -50,19 +52,28 @@ def opened(file: Path | IO[bytes], name: str, version: int) -> Iterator[Image.Im
             yield image
 
 
-def develop(image: Image.Image, name: str, version: int, white_level: float | None) -> Image.Image:
+def develop(
+    image: Image.Image,
+    name: str,
+    version: int,
+    white_level: float | None,
+    named_colours: bool = True,
+) -> Image.Image:
     """A new RGB or grey image without metadata, so that developing it again changes nothing.
 
     Version 1 ignores colour profiles, and takes white to be 65,535, or 1 among floats.
     """
     with _decoding(name):
         is_deep = image.mode[0] in "IF" or (version > 1 and _is_deep_colour(image))
+        numbers = colours.numbers_in(image) if version > 1 and named_colours else None
         picture = _upright(image)
         if is_deep:
             picture = _eight_bit(picture, name, version, white_level)
         picture = _opaque(picture)
         if version > 1 and (profile := image.info.get("icc_profile")):
-            picture = _in_srgb(picture, profile)
+            picture = colours.from_profile(picture, profile)
+        elif numbers:
+            picture = colours.from_numbers(picture, *numbers)
         keeps_luma = version == 1 and picture.mode == "YCbCr"  # RGB would round its grey otherwise
         if picture.mode not in ("L", "RGB") and not keeps_luma:
             picture = picture.convert("RGB")
@@ -84,23 +95,34 @@ def _decoding(name: str) -> Iterator[None]:
 
 
 def _open_newer_format(file: Path | IO[bytes], name: str, version: int) -> ImageFile.ImageFile:
-    newer = ["AVIF"] if version > 1 else []
-    if newer:
-        try:
-            import pillow_heif
-        except ImportError:
-            if name.lower().endswith(_HEIC_SUFFIXES):
-                raise SpecprivError(
-                    f"{name} is HEIC, which needs: pip install pillow-heif"
-                ) from None
-        else:
+    if version > 1:
+        with contextlib.suppress(UnidentifiedImageError, KeyError):  # Pillow 11.2 has no AVIF
+            return Image.open(file, formats=["AVIF"])
+        if _starts_as_heif(file):
+            _register_heif(name)
+            return Image.open(file, formats=["HEIF"])
+    formats = ", ".join([*_FIRST_FORMATS, *(("AVIF", "HEIF") if version > 1 else ())])
+    raise SpecprivError(f"{name} is not an image in {formats} format.")
+
+
+def _starts_as_heif(file: Path | IO[bytes]) -> bool:
+    with file.open("rb") if isinstance(file, Path) else contextlib.nullcontext(file) as stream:
+        stream.seek(0)
+        return bool(_HEIF_START.match(stream.read(12)))
+
+
+def _register_heif(name: str) -> None:
+    """Releases before 1.9 carry a libheif with a critical flaw, and are given no file."""
+    with contextlib.suppress(ImportError):
+        import pillow_heif
+
+        if [int(number) for number in pillow_heif.__version__.split(".")[:2]] >= [1, 9]:
             pillow_heif.register_heif_opener()
-            newer.append("HEIF")
-    try:
-        return Image.open(file, formats=newer)
-    except (UnidentifiedImageError, KeyError) as error:  # Pillow before 11.3 has no AVIF
-        formats = ", ".join([*_FIRST_FORMATS, *newer])
-        raise SpecprivError(f"{name} is not an image in {formats} format.") from error
+            return
+    raise MissingDecoderError(
+        f"{name} is HEIF, which needs the `heif` extra: pip install 'specpriv-jax[heif]', or "
+        "pip install 'pillow-heif>=1.9' beside a client bundle."
+    )
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -147,21 +169,3 @@ def _opaque(image: Image.Image) -> Image.Image:
     white = Image.new("RGBA", image.size, "white")
     flat = Image.alpha_composite(white, image.convert("RGBA"))
     return flat.convert("L" if image.mode in ("L", "LA") else "RGB")
-
-
-def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    """A profile that is damaged, or meant for other channels, is ignored as viewers ignore it."""
-    image = image.convert("RGB") if image.mode == "P" else image
-    transform = _transform_to_srgb(profile, image.mode)
-    return image if transform is None else transform.apply(image)
-
-
-@functools.lru_cache(maxsize=8)
-def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if _PROFILE_MODES.get(source.profile.xcolor_space) != mode:
-            return None
-        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (ImageCms.PyCMSError, *_DAMAGE):
-        return None

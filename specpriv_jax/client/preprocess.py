@@ -25,6 +25,8 @@ class Preprocessing:
       version: 2 reads HEIC and AVIF, follows colour profiles, refuses deep images of unknown
         scale, and decodes large JPEGs at a reduced scale. 1 does none of these.
       white_level: The value of white in images of more than 8 bits.
+      named_colours: Whether version 2 also follows a colour space that a HEIF or AVIF file names
+        by number. A client always does. A run whose data was decoded without them does not.
     """
 
     size: int
@@ -33,13 +35,14 @@ class Preprocessing:
     crop_center_y: float = 0.5
     version: int = 1
     white_level: float | None = None
+    named_colours: bool = True
 
     def __call__(self, photo: Photo) -> np.ndarray:
         """Takes a file, a Pillow image or a uint8 array; returns uint8 (size, size, channels)."""
         if isinstance(photo, str | Path):
             photo = self.open(Path(photo), str(photo), self.size / self.crop)
         elif isinstance(photo, Image.Image):
-            photo = photos.develop(photo, "The image", self.version, self.white_level)
+            photo = self._develop(photo, "The image")
         else:
             photo = _checked(np.asarray(photo))
         return cut(photo, (self.size, self.size, self.channels), self.crop, self.crop_center_y)
@@ -53,14 +56,18 @@ class Preprocessing:
             if side and self.version > 1 and image.format in ("JPEG", "MPO"):
                 least = max(_LEAST_SIDE, math.ceil(_OVERSAMPLING * side))
                 image.draft(None, (least, least))
-            return photos.develop(image, name, self.version, self.white_level)
+            return self._develop(image, name)
 
     def describe(self) -> dict[str, float]:
         """The fields, as manifests and hashes hold them: version 1 goes without saying."""
         fields = dataclasses.asdict(self)
+        del fields["named_colours"]
         if self.version == 1:
             del fields["version"]
         return {name: value for name, value in fields.items() if value is not None}
+
+    def _develop(self, image: Image.Image, name: str) -> Image.Image:
+        return photos.develop(image, name, self.version, self.white_level, self.named_colours)
 
 
 def cut(

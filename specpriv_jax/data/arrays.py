@@ -1,7 +1,6 @@
 """A researcher's own arrays as a source."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from specpriv_jax.settings.data import NEWEST_READER, DataConfig
 _USUAL = DataConfig(reader=NEWEST_READER)
 
 
-def read(data: Mapping[str, Any], config: DataConfig = _USUAL) -> Source:
+def read(data: Mapping[str, object], config: DataConfig = _USUAL) -> Source:
     """Takes {"images": array, "labels": {name: column}} and optionally "identities".
 
     Of `config`, only `label_columns`, `number_columns` and `reader` matter.
@@ -21,12 +20,12 @@ def read(data: Mapping[str, Any], config: DataConfig = _USUAL) -> Source:
     for key in data:
         if key not in ("images", "labels", "identities"):
             raise unknown("key of data", key, ("images", "labels", "identities"))
-    if "images" not in data or not isinstance(data.get("labels"), Mapping):
+    named = data.get("labels")
+    if "images" not in data or not isinstance(named, Mapping):
         raise SpecprivError("data needs 'images', and 'labels' as a mapping of name to column.")
     images = _as_bytes(np.asarray(data["images"]))
     given = {
-        str(name): _column(values, len(images), f"Label '{name}'")
-        for name, values in data["labels"].items()
+        str(name): _column(values, len(images), f"Label '{name}'") for name, values in named.items()
     }
     kinds = measurements.declared_kinds(given, config)
     labels, numbers = {}, {}
@@ -36,9 +35,9 @@ def read(data: Mapping[str, Any], config: DataConfig = _USUAL) -> Source:
             labels[name] = _label(column, name)
         else:
             numbers[name] = values
-    identities = data.get("identities")
-    if identities is not None:
-        identities = _people(_column(identities, len(images), "identities"), config.reader)
+    identities = None
+    if (people := data.get("identities")) is not None:
+        identities = _people(_column(people, len(images), "identities"), config.reader)
     return Source(len(images), lambda: images, Annotations(labels, identities, numbers=numbers))
 
 
@@ -56,7 +55,7 @@ def _as_bytes(images: np.ndarray) -> np.ndarray:
     return (images * 255.0).round().astype(np.uint8)
 
 
-def _column(values: Any, count: int, name: str) -> np.ndarray:
+def _column(values: object, count: int, name: str) -> np.ndarray:
     column = np.asarray(values)
     if column.shape != (count,):
         raise SpecprivError(f"{name} has shape {column.shape}, but there are {count} images.")

@@ -7,11 +7,11 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from specpriv_jax.client.photos import MissingDecoderError
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.common.console import progress, say
 from specpriv_jax.common.files import digest, read_json, stamp, write_json, writing
@@ -90,6 +90,8 @@ def _write_pixels(
         for at, item in enumerate(decoding.items(source, chosen)):
             try:
                 pixels = decoding.transformed(item, preprocessing, preprocessing).tobytes()
+            except MissingDecoderError:  # or the cache would lack these photos for good
+                raise
             except SpecprivError as error:
                 say(f"Skipped: {error}")
                 readable[at], first_problem = False, first_problem or str(error)
@@ -128,9 +130,9 @@ def _read(folder: Path) -> Dataset:
     return Dataset(images, annotations, groups, record["fingerprint"], names, notes, source_rows)
 
 
-def _fingerprint(arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> str:
+def _fingerprint(arrays: Mapping[str, np.ndarray], record: Mapping[str, object]) -> str:
     """Names the pixels and annotations, wherever the files are and whatever they are called."""
-    content = {"arrays": arrays, "classes": record["classes"]}
+    content: dict[str, object] = {"arrays": arrays, "classes": record["classes"]}
     if record.get("numbers"):
         content["numbers"] = record["numbers"]
     return digest(content)

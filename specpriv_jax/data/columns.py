@@ -1,13 +1,14 @@
-"""Gives each column of a table its role: label, measurement, person, split, or none."""
+"""Gives each column of a table its role: label, tags, measurement, person, split, or none."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from specpriv_jax.data import cells, measurements, split_names
+from specpriv_jax.data import cells, measurements, split_names, tags
+from specpriv_jax.data.listing import Listing
 from specpriv_jax.data.records import MAX_CLASSES, Annotations, Label
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import SpecprivError, listed
 from specpriv_jax.settings.data import DataConfig
 
 Columns = Mapping[str, Sequence[str]]
@@ -15,16 +16,16 @@ _PEOPLE = "(identity|patient|participant|subject|person|individual|user)"
 _IDENTITY = re.compile(rf"{_PEOPLE}_?(id|no|nr|num|number|name|code)|patient|participant")
 _PERHAPS_IDENTITY = re.compile(rf"{_PEOPLE}s?|name|owner|pid|.*_id")
 _OTHER_SPLITS = ("set", "subset", "partition", "dataset", "data_set", "usage", "fold")
+_NUMBERED_SPLITS = ("split", "set", "subset", "partition")
+_LEAST_TRAINING = 0.4  # of the rows are 0, where 0, 1 and 2 are splits. Three folds have a third.
 
 
-def annotate(
-    columns: Columns, origins: Sequence[str], config: DataConfig
-) -> tuple[Annotations, list[str]]:
-    """The annotations, and notes on the roles that were given. `origins` says where each row is."""
-    columns = dict(columns)
+def annotate(rows: Listing, config: DataConfig) -> tuple[Annotations, list[str]]:
+    """The annotations, and notes on the roles that were given."""
+    columns: dict[str, Sequence[str]] = dict(rows.columns)
     kinds = measurements.declared_kinds(columns, config)
     undeclared = {name: column for name, column in columns.items() if name not in kinds}
-    identities, masks, notes = None, split_names.held_out([]), []
+    identities, parts, notes = None, rows.parts, []
     if heading := _identity_heading(undeclared, config):
         identities = _people(columns.pop(heading), config.reader)
         count = identities.max() + 1
@@ -32,11 +33,23 @@ def annotate(
     else:
         notes += _identity_hints(undeclared)
     if heading := split_heading(columns, config):
-        masks = split_names.held_out(_parts(columns.pop(heading), origins))
-        notes.append(f"Split column: {heading}.")
-    labels, numbers, left_out = {}, {}, {}
+        values = _split_values(heading, columns[heading], config)
+        parts = _parts(columns.pop(heading), values, rows)
+        told = "".join(f", {value} for {part}" for value, part in values.items())
+        notes.append(f"Split column: {heading}{told}.")
+    labels: dict[str, Label] = {}
+    numbers, left_out = {}, {}
     for name, column in columns.items():
-        meaning = _meaning(name, column, kinds.get(name), config.reader)
+        kind = kinds.get(name)
+        lists = _tag_lists(name, column, kind, config.reader)
+        if lists and (kind or max(map(len, lists.values())) > 1):
+            found = tags.labels_of(name, column, lists, [*columns, *labels])
+            labels |= found
+            left_out[name] = f"it lists tags, which are labels of their own ({listed(found)})"
+            continue
+        if lists:  # of one class at most
+            column = ["".join(lists.get(cell, ())) for cell in column]
+        meaning = _meaning(name, column, kind, config.reader)
         if isinstance(meaning, Label):
             labels[name] = meaning
         elif isinstance(meaning, np.ndarray):
@@ -45,6 +58,7 @@ def annotate(
             raise SpecprivError(f"The column {name} cannot be a {kinds[name]}, as {meaning}.")
         else:
             left_out[name] = meaning
+    masks = split_names.held_out(parts)
     return Annotations(labels, identities, None, *masks, numbers, left_out), notes
 
 
@@ -58,6 +72,21 @@ def _people(column: Sequence[str], reader: int) -> np.ndarray:
     known = ["" if reader > 1 and is_nobody(cell) else cells.canonical(cell) for cell in column]
     people = [person or f" {row}" for row, person in enumerate(known)]
     return np.unique(people, return_inverse=True)[1]
+
+
+def _tag_lists(name: str, column: Sequence[str], kind: str | None, reader: int) -> tags.Lists:
+    """Free text has too many different parts to pass for tags."""
+    if kind != measurements.TAGS and (kind or reader < 3):
+        return {}
+    lists = tags.lists_in(name, column, is_declared=bool(kind))
+    count = len(tags.names_in(lists))
+    if kind and count > MAX_CLASSES:
+        raise SpecprivError(f"The column {name} has {count:,} tags; the limit is {MAX_CLASSES:,}.")
+    return lists if count <= _most_classes(column, kind) else {}
+
+
+def _most_classes(column: Sequence[str], kind: str | None) -> int:
+    return MAX_CLASSES if kind else min(MAX_CLASSES, measurements.FEW + len(column) // 2)
 
 
 def _meaning(
@@ -78,8 +107,7 @@ def _meaning(
         else:
             if kind == "number" or measurements.is_measurement(name, values):
                 return values
-    most = MAX_CLASSES if kind else min(MAX_CLASSES, measurements.FEW + len(column) // 2)
-    if kind != "number" and count <= most and not is_spoilt:
+    if kind != "number" and count <= _most_classes(column, kind) and not is_spoilt:
         return label
     return f"it has {count:,} different values{obstacle}"
 
@@ -118,15 +146,39 @@ def split_heading(columns: Columns, config: DataConfig) -> str | None:
     if "split" in by_key or config.reader == 1:
         return by_key.get("split")
     for name in (by_key[key] for key in _OTHER_SPLITS if key in by_key):
-        parts = {split_names.split_within(cell) for cell in set(columns[name]) - {""}}
-        if len(parts) > 1 and not parts & {None, split_names.UNLABELLED}:
+        parts = {split_names.split_within(cell) for cell in set(columns[name]) if cell.strip()}
+        is_worded = len(parts) > 1 and not parts & {None, split_names.UNLABELLED}
+        if is_worded or _split_values(name, columns[name], config):
             return name
+    if config.split_values:
+        raise SpecprivError("data.split_values needs a column named split.")
     return None
 
 
-def _parts(column: Sequence[str], origins: Sequence[str]) -> list[int | None]:
-    parts = {cell: split_names.split_within(cell) for cell in set(column)} | {"": split_names.TRAIN}
-    for cell, origin in zip(column, origins, strict=True):
+def _split_values(heading: str, column: Sequence[str], config: DataConfig) -> dict[str, str]:
+    """The splits that `data.split_values`, or else the numbers 0, 1 and 2, stand for."""
+    values = tuple(map(cells.canonical, config.split_values))
+    if not values and config.reader > 2 and cells.heading_key(heading) in _NUMBERED_SPLITS:
+        given = [cells.canonical(cell) for cell in column if cell.strip()]
+        if set(given) == {"0", "1", "2"} and given.count("0") > _LEAST_TRAINING * len(given):
+            values = ("0", "1", "2")
+    if len(values) not in (0, 2, 3) or len(set(values)) < len(values):
+        raise SpecprivError("data.split_values must be two or three different values.")
+    parts = ("train", "validation", "test") if len(values) == 3 else ("train", "test")
+    return dict(zip(values, parts, strict=False))
+
+
+def _parts(column: Sequence[str], values: Mapping[str, str], rows: Listing) -> list[int | None]:
+    """Each row's split. A table that is held out stays so."""
+    words = {cell: values.get(cells.canonical(cell), cell.strip() or "train") for cell in {*column}}
+    parts = {cell: split_names.split_within(word) for cell, word in words.items()}
+    for cell, origin in zip(column, rows.origins, strict=True):
         if parts[cell] in (None, split_names.UNLABELLED):
-            raise SpecprivError(f"{origin}: split must be train, validation or test, not '{cell}'.")
-    return [parts[cell] for cell in column]
+            raise SpecprivError(
+                f"{origin}: split must be train, validation or test, not '{cell}'. List other "
+                "values in data.split_values, in that order."
+            )
+    return [
+        parts[cell] if part in (None, split_names.TRAIN) else part
+        for cell, part in zip(column, rows.parts, strict=True)
+    ]

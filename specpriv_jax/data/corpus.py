@@ -4,11 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from PIL import Image
 
-from specpriv_jax.data.records import Dataset, Splits
-
-Transform = Callable[[Image.Image | np.ndarray], np.ndarray]
+from specpriv_jax.data.records import Dataset, Splits, Transform
 
 
 @dataclasses.dataclass(frozen=True)

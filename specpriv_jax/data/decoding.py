@@ -10,10 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from specpriv_jax.client.preprocess import Preprocessing
-from specpriv_jax.data.records import Picture, Source, Transform
+from specpriv_jax.data.records import Embedded, Item, Source, Transform
 from specpriv_jax.errors import SpecprivError
-
-Item = Picture | Path | zipfile.Path
 
 
 def spread(count: int, limit: int | None) -> np.ndarray:
@@ -41,6 +39,8 @@ def transformed(
         side = transform.size / transform.crop
     if isinstance(item, zipfile.Path):
         item = preprocessing.open(_unpacked(item), str(item), side)
+    elif isinstance(item, Embedded):
+        item = preprocessing.open(io.BytesIO(item.content), item.name, side)
     elif isinstance(item, Path):
         item = preprocessing.open(item, str(item), side)
     return transform(item)

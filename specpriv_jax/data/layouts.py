@@ -17,7 +17,7 @@ class Place(NamedTuple):
     class_folder: str | None
 
 
-class Layout(NamedTuple):
+class Hierarchy(NamedTuple):
     places: dict[str, Place]  # by the names of the photos that are used, in their order
     notes: list[str]
 
@@ -64,7 +64,7 @@ class _Folder:
         return places
 
 
-def understand(names: Sequence[str]) -> Layout:
+def understand(names: Sequence[str]) -> Hierarchy:
     """Finds `CLASS/`, `SPLIT/CLASS/` or `CLASS/SPLIT/`, under any folders that only wrap them."""
     top = _tree(names).unwrapped()
     if _are_classes_of_splits(top):
@@ -79,10 +79,10 @@ def understand(names: Sequence[str]) -> Layout:
             f"Left out {len(others):,} photo(s) outside that layout or without a class: "
             f"{listed(folders)}."
         )
-    return Layout({name: places[name] for name in names if name in places}, notes)
+    return Hierarchy({name: places[name] for name in names if name in places}, notes)
 
 
-def literal(names: Sequence[str]) -> Layout:
+def literal(names: Sequence[str]) -> Hierarchy:
     """`[SPLIT/]CLASS/...` and nothing else, as `data.reader` 1 has it."""
     folders = {name: name.split("/")[:-1] for name in names}
     has_splits = all(path and plain_split(path[0]) is not None for path in folders.values())
@@ -90,7 +90,7 @@ def literal(names: Sequence[str]) -> Layout:
     for name, path in folders.items():
         part = plain_split(path.pop(0)) if has_splits else TRAIN
         places[name] = Place(part, path[0] if path else None)
-    return Layout(places, [])
+    return Hierarchy(places, [])
 
 
 def _tree(names: Iterable[str]) -> _Folder:

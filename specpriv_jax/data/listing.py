@@ -1,107 +1,145 @@
-"""Finds a photo folder's tables, and joins their rows to its photos."""
+"""Joins the rows of a data set's tables to its photos."""
 
-import collections
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from specpriv_jax.common.console import say
-from specpriv_jax.data import matching, table
-from specpriv_jax.data.cells import heading_key
-from specpriv_jax.data.split_names import split_within
+from specpriv_jax.data import matching, split_names
+from specpriv_jax.data.cells import ABSENT, heading_key
+from specpriv_jax.data.table import Sheet
 from specpriv_jax.errors import SpecprivError, listed
-from specpriv_jax.settings.data import DataConfig
 
-_FIRST_NAMES = ("labels.csv", "labels.tsv")
-_NAMES = (*_FIRST_NAMES, "metadata.csv")  # the first one present is used
-_DEPTH = 3  # of the folders that are searched for tables
 _NAMED = 20  # missing files are named up to this many
 
 
 class Listing(NamedTuple):
-    """The photos that the tables list, in the order of their paths, so sorting changes nothing.
+    """The photos that the tables list.
 
     Attributes:
       names: Their paths from the data's folder.
       origins: The table and line of each.
-      columns: Their cells, by heading.
+      parts: The split that each one's table is for, or None.
+      columns: Their cells, by heading. A column that one table lacks is unknown for its photos.
     """
 
     names: list[str]
     origins: list[str]
+    parts: list[int | None]
     columns: dict[str, list[str]]
     notes: list[str]
 
 
-def table_at(path: Path, reader: int) -> Path | None:
-    """`path` if it is a table, or else the table that lies directly in it."""
-    if path.is_file():
-        return path if path.suffix.lower() in (".csv", ".tsv") else None
-    names = _NAMES if reader > 1 else _FIRST_NAMES
-    found = sorted(file for file in path.iterdir() if file.name.lower() in names)
-    return min(found, key=lambda file: file.name.lower() not in _FIRST_NAMES, default=None)
+class _Row(NamedTuple):
+    name: str
+    sheet: Sheet
+    number: int
 
 
-def tables_below(root: Path, files: Sequence[Path]) -> list[Path]:
-    """The table in a folder that wraps nearly all of the photos, or one in each split folder."""
-    folders = [file.relative_to(root).parts[:-1] for file in files]
-    for depth in range(1, _DEPTH + 1):
-        counts = collections.Counter(folder[:depth] for folder in folders if len(folder) >= depth)
-        eligible = (
-            root.joinpath(*steps)
-            for steps, count in counts.items()
-            if count > 0.8 * len(files) or split_within(steps[-1]) is not None
-        )
-        if tables := [found for folder in eligible if (found := table_at(folder, reader=2))]:
-            return tables
-    return []
+def of_files(
+    root: Path,
+    sheets: Sequence[Sheet],
+    files: Sequence[Path],
+    copies: Collection[Path],
+    reader: int,
+) -> Listing:
+    """In the order of the photos' paths, so that sorting a table changes nothing.
+
+    A row means one of `copies`, which are masks or thumbnails, only if no photo fits it.
+    """
+    rows: dict[Path, _Row] = {}
+    notes = [_layout(root, sheets, "names")]
+    for sheet in sheets:
+        for file, number in _rows_by_photo(root, sheet, files, copies, reader, notes).items():
+            row = _Row(file.relative_to(root).as_posix(), sheet, number)
+            if (first := rows.setdefault(file, row)) is not row:
+                raise SpecprivError(
+                    f"{row.name} is in two tables: {first.sheet.origin(first.number)}, and "
+                    f"{sheet.origin(number)}. Remove one row, or choose with data.tables."
+                )
+    if unlisted := len(files) - len(rows):
+        notes.append(f"Left out {unlisted:,} photo(s) that no row names.")
+    return _joined(root, sheets, [rows[file] for file in files if file in rows], notes, reader)
 
 
-def read(root: Path, tables: Sequence[Path], files: Sequence[Path], config: DataConfig) -> Listing:
-    """Joins the tables' rows. A column that one table lacks is unknown for its photos."""
-    listing = Listing([], [], {}, [])
+def of_contents(root: Path, sheets: Sequence[Sheet], reader: int) -> Listing:
+    """For tables that hold their photos, in the rows' order. A nameless photo is numbered."""
+    rows = [
+        _Row(f"{sheet.path.relative_to(root).as_posix()}/{name or number}", sheet, number)
+        for sheet in sheets
+        for number, name in enumerate(sheet.files)
+    ]
+    return _joined(root, sheets, rows, [_layout(root, sheets, "holds")], reader)
+
+
+def _layout(root: Path, sheets: Sequence[Sheet], verb: str) -> str:
+    paths = listed(sheet.path.relative_to(root).as_posix() for sheet in sheets)
+    return f"Layout: {paths}, whose column {sheets[-1].file_heading} {verb} photos."
+
+
+def _joined(
+    root: Path, sheets: Sequence[Sheet], rows: Sequence[_Row], notes: list[str], reader: int
+) -> Listing:
+    cells: dict[str, dict[Path, Sequence[str]]] = {}
     headings: dict[str, str] = {}
-    for path in tables:
-        contents = table.read(path, config)
-        rows = _rows_by_photo(contents, files, config)
-        for heading, cells in contents.columns.items():
+    for sheet in sheets:
+        for heading, column in sheet.columns.items():
             name = headings.setdefault(heading_key(heading), heading)
-            column = listing.columns.setdefault(name, [""] * len(listing.names))
-            column.extend(cells[row] for row in rows.found.values())
-        listing.names.extend(file.relative_to(root).as_posix() for file in rows.found)
-        listing.origins.extend(f"{path}, line {contents.lines[row]}" for row in rows.found.values())
-        listing.notes.extend(contents.notes + rows.notes)
-        for column in listing.columns.values():
-            column.extend([""] * (len(listing.names) - len(column)))
-    paths = listed(path.relative_to(root).as_posix() for path in tables)
-    listing.notes.insert(0, f"Layout: {paths}, whose column {contents.file_heading} names photos.")
-    if unlisted := len(files) - len(listing.names):
-        listing.notes.append(f"Left out {unlisted:,} photo(s) that no row names.")
-    return listing
+            cells.setdefault(name, {})[sheet.path] = column
+    columns = {name: _column(by_table, rows) for name, by_table in cells.items()}
+    parts = {sheet.path: split_names.of_table(sheet.path.relative_to(root)) for sheet in sheets}
+    if reader < 3 or len(set(parts.values())) < 2:
+        parts = {}
+    elif {split_names.VALIDATION, split_names.TEST} & {*parts.values()}:
+        notes.append("The splits are those of the tables.")
+    return Listing(
+        [row.name for row in rows],
+        [row.sheet.origin(row.number) for row in rows],
+        [parts.get(row.sheet.path) for row in rows],
+        columns,
+        notes,
+    )
 
 
-class _Rows(NamedTuple):
-    found: dict[Path, int]
-    notes: list[str]
+def _column(by_table: Mapping[Path, Sequence[str]], rows: Sequence[_Row]) -> list[str]:
+    found = ((by_table.get(row.sheet.path), row.number) for row in rows)
+    return [cells[number] if cells else ABSENT for cells, number in found]
 
 
-def _rows_by_photo(contents: table.Table, files: Sequence[Path], config: DataConfig) -> _Rows:
-    path = contents.path
-    reachable = [file for file in files if file.is_relative_to(path.parent)]
-    names = [file.relative_to(path.parent).as_posix() for file in reachable]
-    matches = matching.match(contents, names, config.reader)
+def _rows_by_photo(
+    root: Path,
+    sheet: Sheet,
+    files: Sequence[Path],
+    copies: Collection[Path],
+    reader: int,
+    notes: list[str],
+) -> dict[Path, int]:
+    """A table names the photos under its own folder or, if there are none, under `root`."""
+    path, base = sheet.path, sheet.path.parent
+    reachable = [file for file in files if file.is_relative_to(base)]
+    if not reachable:
+        reachable, base = list(files), root
+    names = [file.relative_to(base).as_posix() for file in reachable]
+    part = split_names.of_table(path.relative_to(root)) if reader > 2 else None
+
+    def rank(place: int) -> int:
+        own = part is None or part in map(split_names.split_within, names[place].split("/")[:-1])
+        return 2 * (reachable[place] in copies) + (not own)
+
+    matches = matching.match(sheet, names, reader, rank)
     missing = [
-        f"line {contents.lines[row]} of {path} names '{contents.files[row]}', which is not an "
-        "image there."
+        f"{sheet.origin(row)}, names '{sheet.files[row]}', which is not an image there."
         for row in matches.unmatched[:_NAMED]
     ]
     if not matches.rows:
         raise SpecprivError(
-            f"No listed image was found: {missing[0]} If {contents.file_heading} is not the "
+            f"No listed image was found: {missing[0]} If {sheet.file_heading} is not the "
             "column of files, set data.file_column."
         )
     for message in missing:
         say(f"Skipped: {message}")
-    note = f"Left out {len(matches.unmatched):,} row(s) of {path.name} whose photos are missing."
-    found = {reachable[place]: row for place, row in matches.rows.items()}
-    return _Rows(found, [note] if missing else [])
+    notes += sheet.notes + matches.notes
+    if missing:
+        count = len(matches.unmatched)
+        notes.append(f"Left out {count:,} row(s) of {path.name} whose photos are missing.")
+    return {reachable[place]: row for place, row in matches.rows.items()}

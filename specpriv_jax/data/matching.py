@@ -1,57 +1,102 @@
 """Finds the photo that each row of a table names."""
 
 import collections
-from collections.abc import Iterator, Sequence
+import re
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from specpriv_jax.data.cells import canonical, folded
-from specpriv_jax.data.table import Table
+from specpriv_jax.data.table import Sheet
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.settings.data import NEWEST_READER
+
+# What tools put before the name of an upload: eight or more hexadecimal digits, or a UUID.
+_PREFIX = re.compile(r"(.*/)?[0-9a-f]{8,}(-[0-9a-f]{4,12}){0,4}[-_](?=[^/]+$)")
 
 
 class Matches(NamedTuple):
     rows: dict[int, int]  # from a place in `names`, ascending, to the table's row for it
     unmatched: list[int]  # the table's rows that name none of them
+    notes: list[str]
 
 
-def match(table: Table, names: Sequence[str], reader: int = NEWEST_READER) -> Matches:
+def match(
+    sheet: Sheet, names: Sequence[str], reader: int, rank: Callable[[int], int] = lambda _: 0
+) -> Matches:
     """Matches the table's file column to `names`, which are paths with forward slashes.
 
     A cell may give a whole name or its last parts, in any letter case, with or without the
-    extension, or a longer path from another machine. A cell that fits two names is refused, as are
-    two rows that disagree about one.
+    extension, or a longer path from another machine. Rows and names that are left over then meet
+    in looser spellings. A cell that fits two names is refused, unless one's place has the lower
+    `rank`, as are two rows that disagree about one name.
     """
-    finder = _Finder(table, names)
     rows: dict[int, int] = {}
-    unmatched = []
-    for row, cell in enumerate(table.files):
-        places = finder.find(cell) or (finder.find_moved(cell) if reader > 1 else [])
-        if len(places) > 1:
-            raise SpecprivError(
-                f"{table.path}, line {table.lines[row]}: '{cell}' could be {names[places[0]]} or "
-                f"{names[places[1]]}. Give its path from the data's folder."
-            )
-        if not places:
-            unmatched.append(row)
-        elif (first := rows.setdefault(places[0], row)) != row:
-            _require_agreement(table, first, row)
-    return Matches(dict(sorted(rows.items())), unmatched)
+    notes: list[str] = []
+    unmatched = list(range(len(sheet.files)))
+    for spell_cell, spell_name in _SPELLINGS[: None if reader > 2 else 1]:
+        if not unmatched or len(rows) == len(names):
+            break
+        cells = [spell_cell(cell) for cell in sheet.files]
+        finder, taken = _Finder(sheet.path.parent, cells, map(spell_name, names)), set(rows)
+        waiting, unmatched = unmatched, []
+        for row in waiting:
+            places = finder.find(cells[row])
+            if not places and reader > 1:
+                places = finder.find_moved(cells[row])
+            places = [place for place in places if place not in taken]
+            if not places or (reader > 2 and not cells[row]):
+                unmatched.append(row)
+                continue
+            place, *rivals = sorted(places, key=rank) if len(places) > 1 else places
+            if rivals and rank(rivals[0]) == rank(place):
+                raise SpecprivError(
+                    f"{sheet.origin(row)}: '{sheet.files[row]}' could be {names[place]} or "
+                    f"{names[rivals[0]]}. Give its path from the data's folder."
+                )
+            if (first := rows.setdefault(place, row)) != row:
+                _require_agreement(sheet, first, row)
+            if spell_cell is not str and not notes:
+                example = f"'{sheet.files[row]}' is {names[place]}"
+                notes.append(f"{sheet.path.name} spells some names otherwise: {example}.")
+    return Matches(dict(sorted(rows.items())), unmatched, notes)
+
+
+def _loose(path: str) -> str:
+    """Without an address's escapes and query, the marks that servers drop, or leading zeros."""
+    path = re.sub(r"\?\w+=", "/", re.sub(r"(\.\w+)\?.*", r"\1", path))
+    path = canonical(urllib.parse.unquote_plus(path)).replace("\\", "/").replace(" ", "_")
+    return re.sub(r"[^\w./-]|(?<!\d)0+(?=\d)", "", path)
+
+
+def _without_prefix(path: str) -> str:
+    """Where there is a prefix, the folders are the tool's too."""
+    prefix = _PREFIX.match(path := path.lower().replace("\\", "/"))
+    return _loose(path[prefix.end() :] if prefix else path)
+
+
+# Of a cell and of a name. With a prefix off both, two different files could meet.
+_SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
+    (str, str),
+    (_loose, _loose),
+    (_without_prefix, _loose),
+    (_loose, _without_prefix),
+]
 
 
 class _Finder:
-    def __init__(self, table: Table, names: Sequence[str]) -> None:
-        self._root = table.path.parent
-        self._exact = {name: place for place, name in enumerate(names)}
+    def __init__(self, root: Path, cells: Sequence[str], names: Iterable[str]) -> None:
+        self._root = root
+        self._exact = collections.defaultdict(list)
         self._by_tail = collections.defaultdict(list)
         self._folders: set[str] = set()
         for place, name in enumerate(names):
+            self._exact[name].append(place)
             self._folders.update(folded(name).split("/")[:-1])
             for tail in _tails(name):
                 self._by_tail[tail].append(place)
                 self._by_tail[tail.rpartition(".")[0]].append(place)
-        paths = {folded(cell).replace("\\", "/") for cell in table.files}
+        paths = {folded(cell).replace("\\", "/") for cell in cells}
         self._listed = collections.Counter(tail for path in paths for tail in _tails(path))
 
     def find(self, cell: str) -> list[int]:
@@ -62,7 +107,7 @@ class _Finder:
         name = str(path)
         if name not in self._exact:
             name = name.removeprefix(f"{self._root.name}/")
-        return [self._exact[name]] if name in self._exact else self._by_tail.get(folded(name), [])
+        return self._exact.get(name) or self._by_tail.get(folded(name), [])
 
     def find_moved(self, cell: str) -> list[int]:
         """The names that share the longest end with the cell's path.
@@ -85,10 +130,10 @@ def _tails(path: str) -> Iterator[str]:
     return ("/".join(parts[start:]) for start in range(len(parts)))
 
 
-def _require_agreement(table: Table, first: int, second: int) -> None:
-    for heading, column in table.columns.items():
+def _require_agreement(sheet: Sheet, first: int, second: int) -> None:
+    for heading, column in sheet.columns.items():
         if canonical(column[first]) != canonical(column[second]):
             raise SpecprivError(
-                f"{table.path} lists {table.files[second]} on lines {table.lines[first]} and "
-                f"{table.lines[second]}, with different values of {heading}."
+                f"{sheet.path} lists {sheet.files[second]} on {sheet.unit}s {sheet.lines[first]} "
+                f"and {sheet.lines[second]}, with different values of {heading}."
             )

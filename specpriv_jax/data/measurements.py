@@ -10,6 +10,7 @@ from specpriv_jax.errors import unknown
 from specpriv_jax.settings.data import DataConfig
 
 FEW = 20  # a column with no more distinct values is a label
+TAGS = "list of tags"
 _CLASS_WORDS = {"category", "class", "code", "id", "idx", "index", "label", "labels", "unnamed"}
 _MEASUREMENT_WORDS = {
     "age",
@@ -25,13 +26,15 @@ _MEASUREMENT_WORDS = {
 
 
 def declared_kinds(headings: Iterable[str], config: DataConfig) -> dict[str, str]:
-    """`label` or `number`, for each heading that the settings name."""
+    """`label`, `number` or `list of tags`, for each heading that the settings name."""
     headings = list(headings)
     kinds = {
         find_heading(name, headings, "label_columns"): "label" for name in config.label_columns
     }
     for name in config.number_columns:
         kinds[find_heading(name, headings, "number_columns")] = "number"
+    for name in config.tag_columns:
+        kinds[find_heading(name, headings, "tag_columns")] = TAGS
     return kinds
 
 

@@ -16,6 +16,16 @@ Picture = Image.Image | np.ndarray  # decoded, at any size
 Transform = Callable[[Picture], np.ndarray]
 
 
+class Embedded(NamedTuple):
+    """A photo's file, held in a table."""
+
+    name: str
+    content: bytes
+
+
+Item = Picture | Path | zipfile.Path | Embedded
+
+
 class Label(NamedTuple):
     values: np.ndarray  # an index into `classes` for each image, or UNKNOWN
     classes: tuple[str, ...]
@@ -52,7 +62,7 @@ class Source:
     """
 
     count: int
-    images: Callable[[], Iterable[Picture | Path | zipfile.Path]]
+    images: Callable[[], Iterable[Item]]
     annotations: Annotations
     names: Sequence[str] | None = None
     notes: Sequence[str] = ()

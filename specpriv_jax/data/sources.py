@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from specpriv_jax.client.photos import NEWEST_VERSION
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import cache_dir, digest, stamp, writing
 from specpriv_jax.data import cache, decoding
 from specpriv_jax.data.recognition import NAMES, is_present, recognise
-from specpriv_jax.data.records import Dataset, Source, Transform
+from specpriv_jax.data.records import Dataset, Item, Source, Transform
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.data import DataConfig
 
@@ -27,12 +28,15 @@ _SPLIT_SETTINGS = {
     "validation_fraction",
     "holdout_fraction",
 }
+# Unset, they are no part of a cache's name, so that stored runs find their caches.
+_LATER_SETTINGS = {"tag_columns", "split_values", "tables"}
 
 
 def preprocessing_of(config: DataConfig) -> Preprocessing:
     """How a run with these settings prepares photos. Replace `size` for another network."""
     framing = (config.size, config.channels, config.crop, config.crop_center_y)
-    return Preprocessing(*framing, config.reader, config.white_level)
+    version = min(config.reader, NEWEST_VERSION)
+    return Preprocessing(*framing, version, config.white_level, config.reader > 2)
 
 
 def absolute(source: str) -> str:
@@ -109,7 +113,7 @@ def originals(
         raise _changed(config)
     preprocessing, before = preprocessing_of(config), {each[0]: each for each in stamps}
 
-    def unchanged(item: decoding.Item) -> np.ndarray:
+    def unchanged(item: Item) -> np.ndarray:
         picture = decoding.transformed(item, transform, preprocessing, side)
         if (
             isinstance(item, Path)
@@ -142,13 +146,16 @@ def _stamps(files: Iterable[Path]) -> Stamps:
 
 
 def _folder(config: DataConfig, stamps: Stamps) -> Path:
-    settings = dataclasses.asdict(config)
+    """A hash of the files and of how they are framed. Readers after 2 add `-READER` to it."""
+    settings = dataclasses.asdict(config) | {"reader": preprocessing_of(config).version}
+    ignored = _SPLIT_SETTINGS | {name for name in _LATER_SETTINGS if not settings[name]}
     key = {
         "version": cache.VERSION,
         "files": stamps,
-        "settings": {name: settings[name] for name in settings.keys() - _SPLIT_SETTINGS},
+        "settings": {name: settings[name] for name in settings.keys() - ignored},
     }
-    return decoded_dir(digest(key)[:24]).resolve()
+    ending = f"-{config.reader}" if config.reader > 2 else ""
+    return decoded_dir(digest(key)[:24] + ending).resolve()
 
 
 def _decode(config: DataConfig, stamps: Stamps, read: Callable[[], Source]) -> Path:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 import numpy as np
 
@@ -31,6 +32,12 @@ def split_within(name: str) -> int | None:
     """The part that one word of a name such as `seg_train`, `TestSet` or `val2017` means."""
     parts = {_WORDS[stem] for stem in _stems(name) if stem in _WORDS}
     return parts.pop() if len(parts) == 1 else None
+
+
+def of_table(path: PurePath) -> int | None:
+    """The part that a table is for, by its name or else by its folder's."""
+    part = split_within(path.stem)
+    return split_within(path.parent.name) if part is None else part
 
 
 def rest_of(name: str) -> tuple[str, ...]:

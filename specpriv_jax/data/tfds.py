@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -72,14 +71,14 @@ def read(folder: Path, reader: int) -> Source:
     scalars = [name for name, kind in features.items() if getattr(kind, "shape", None) == ()]
     splits = sorted(builder.info.splits, key=lambda split: split != "train")
 
-    def records(**options: Any) -> Iterator[dict[str, Any]]:
+    def records(**options: object) -> Iterator[dict[str, np.ndarray]]:
         try:
             for split in splits:
                 yield from map(flatten, builder.as_data_source(split, **options))
         except (OSError, RuntimeError, ValueError) as error:
             raise SpecprivError(f"{folder} is truncated or damaged: {error}") from error
 
-    columns: dict[str, list[Any]] = {name: [] for name in scalars}
+    columns: dict[str, list[np.ndarray]] = {name: [] for name in scalars}
     for record in records(decoders={picture: tfds.decode.SkipDecoding()}):
         for name in scalars:
             columns[name].append(record[name])
@@ -119,9 +118,11 @@ def _version_numbers(folder: Path) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", folder.name)]
 
 
-def _leaves(features: Any, container: type, prefix: str = "") -> dict[str, Any]:
+def _leaves(
+    features: Mapping[str, object], container: type[Mapping[str, object]], prefix: str = ""
+) -> dict[str, object]:
     """The features by their dotted names, sorted: TFDS's own order varies between processes."""
-    leaves: dict[str, Any] = {}
+    leaves: dict[str, object] = {}
     for name, kind in sorted(features.items()):
         if isinstance(kind, container):
             leaves |= _leaves(kind, container, f"{prefix}{name}.")
@@ -130,7 +131,7 @@ def _leaves(features: Any, container: type, prefix: str = "") -> dict[str, Any]:
     return leaves
 
 
-def _labels(arrays: Mapping[str, np.ndarray], features: Mapping[str, Any]) -> dict[str, Label]:
+def _labels(arrays: Mapping[str, np.ndarray], features: Mapping[str, object]) -> dict[str, Label]:
     """The boolean features and the class labels."""
     labels = {}
     for name, values in arrays.items():

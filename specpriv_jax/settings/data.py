@@ -5,7 +5,7 @@ from typing import Annotated, Final, Literal
 
 from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed, Share
 
-NEWEST_READER: Final = 2
+NEWEST_READER: Final = 3
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,13 @@ class DataConfig:
     validation_fraction: Share = 0.1
     holdout_fraction: Annotated[float, Range(0, 0.5)] = 0.05
     max_images: Annotated[int, Range(20)] | None = None
-    reader: Literal[1, 2] = 1
+    reader: Literal[1, 2, 3] = 1
     white_level: Positive | None = None
     encoding: str | None = None
     file_column: str | None = None
     identity_column: str | None = None
     label_columns: tuple[str, ...] = ()
     number_columns: tuple[str, ...] = ()
+    tag_columns: tuple[str, ...] = ()
+    split_values: tuple[str, ...] = ()
+    tables: tuple[str, ...] = ()

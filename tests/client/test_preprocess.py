@@ -4,6 +4,7 @@ import itertools
 import struct
 import subprocess
 import sys
+import types
 import zlib
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from specpriv_jax import SpecprivError
+from specpriv_jax.client.photos import MissingDecoderError
 from specpriv_jax.client.preprocess import Preprocessing
 
 FIRST, NEWEST = Preprocessing(28, 3), Preprocessing(28, 3, version=2)
@@ -116,10 +118,37 @@ def test_phone_formats_are_read_upright(kind):
         FIRST.open(file, "photo")
 
 
-def test_heic_without_its_package_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(SpecprivError, match="pip install pillow-heif"):
-        open_image(io.BytesIO(b"\0\0\0\x18ftypheic"), "IMG_1.HEIC")
+@pytest.mark.parametrize("installed", [None, types.SimpleNamespace(__version__="1.8.2")])
+def test_heif_without_a_safe_decoder_says_what_to_install(monkeypatch, installed):
+    monkeypatch.setitem(sys.modules, "pillow_heif", installed)
+    with pytest.raises(MissingDecoderError, match=r"specpriv-jax\[heif\]"):
+        open_image(io.BytesIO(b"\0\0\0\x18ftypheic"), "IMG_1.jpg")
+    with pytest.raises(SpecprivError, match="not an image"):
+        open_image(io.BytesIO(b"hello"), "IMG_1.HEIC")
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+@pytest.mark.parametrize(
+    ("primaries", "curve", "stored", "seen"),
+    [
+        (1, 13, (200, 60, 40), (200, 60, 40)),
+        (12, 13, (188, 88, 68), (202, 80, 60)),  # by the matrices of CSS Color 4
+        (9, 8, (55, 55, 55), (128, 128, 128)),
+        (9, 16, (97, 97, 97), (100, 100, 100)),  # 26 cd/m², of a white of 203
+        (9, 18, (96, 96, 96), (100, 100, 100)),  # the grey card of BT.2408, 26 cd/m² too
+    ],
+)
+def test_a_colour_space_named_by_number_is_followed(kind, primaries, curve, stored, seen):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    content = saved(Image.new("RGB", (64, 64), stored), kind, quality=100).getvalue()
+    at = content.index(b"colrnclx") + 8
+    content = content[:at] + struct.pack(">HH", primaries, curve) + content[at + 4 :]
+    photo = open_image(io.BytesIO(content), "photo")
+    np.testing.assert_allclose(NEWEST(photo), np.full((28, 28, 3), seen), atol=3)
+    before = dataclasses.replace(NEWEST, named_colours=False).open(io.BytesIO(content), "photo")
+    np.testing.assert_allclose(before.getpixel((0, 0)), stored, atol=2)
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])

@@ -16,7 +16,7 @@ def save(folder, *names):
         Image.new("L", (30 + shade, 40), shade).save(folder / name, "PNG")
 
 
-def load(folder, reader=2, **settings):
+def load(folder, reader=3, **settings):
     return cache.read(sources.decode(DataConfig(str(folder), 28, reader=reader, **settings)))
 
 
@@ -39,7 +39,7 @@ def labels_of(dataset):
         b",path,Smiling,pet\n0,.\\photos\\a.png,1.0,cat\n1,./b.png,-1.0\n2,c.png,,dog\n3,c,,Dog",
     ],
 )
-@pytest.mark.parametrize("reader", [1, 2])
+@pytest.mark.parametrize("reader", [1, 2, 3])
 def test_tables_are_read_as_people_save_them(tmp_path, content, reader):
     save(tmp_path, "photos/a.png", "photos/b.png", "photos/c.png")
     (tmp_path / "Labels.csv").write_bytes(content)
@@ -63,7 +63,7 @@ def test_numbers_keep_their_order_and_empty_cells_are_unknown(numbers, style):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Bild,pet\na.png,cat", "column named path, file.*data.file_column"),
+        ("Bild,pet\na,cat", "column named path, file.*data.file_column"),
         ("file,pet\n", "no rows"),
         ("file,pet,Pet\na.png,cat,dog", "two columns named 'pet'"),
         ("file,pet\na.png,cat,dog", "line 2, has 3 cells"),

@@ -23,7 +23,7 @@ SPELLINGS = [str, str.upper, lambda name: unicodedata.normalize("NFD", name)]
 def read(names):
     """Each used photo's class and split, and the notes."""
     root = Path("nowhere")
-    source = folder.read_folders(root, sorted(root / name for name in names), DataConfig(reader=2))
+    source = folder.read_folders(root, sorted(root / name for name in names), DataConfig(reader=3))
     label, found = source.annotations.labels.get("class"), {}
     masks = {
         "test": source.annotations.official_test,

@@ -24,7 +24,7 @@ PAGE = b"<!DOCTYPE html><html>Quota exceeded</html>"
 
 def load(source, **settings):
     return cache.read(
-        sources.decode(DataConfig(str(source), **{"size": 28, "reader": 2, **settings}))
+        sources.decode(DataConfig(str(source), **{"size": 28, "reader": 3, **settings}))
     )
 
 

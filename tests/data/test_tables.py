@@ -41,7 +41,9 @@ def test_a_table_gives_the_labels_that_it_was_built_from(data):
         content = text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16"))
         (root / "labels.csv").write_bytes(content)
         files = [root / f"photos/{n}.jpg" for n in range(len(words))]
-        source = folder.read_tables(root, [root / "labels.csv"], files, DataConfig(reader=2))
+        source = folder.read_tables(
+            root, [root / "labels.csv"], files, DataConfig(reader=pick(2, 3))
+        )
     labels = source.annotations.labels
     assert {name: [label.classes[v] for v in label.values] for name, label in labels.items()} == {
         "pet": words,
@@ -49,18 +51,21 @@ def test_a_table_gives_the_labels_that_it_was_built_from(data):
     }
 
 
-@settings(max_examples=150)
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+@settings(max_examples=100)
 @given(st.binary(max_size=30) | st.text(',;"\n\r\0a.', max_size=30).map(str.encode))
-def test_any_bytes_are_read_or_refused_by_name(rest):
+def test_any_bytes_are_read_or_refused_by_name(kind, rest):
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "labels.csv")
-        path.write_bytes(b"file,pet\n" + rest)
+        path = Path(scratch, f"labels.{kind}")
+        path.write_bytes(
+            {"csv": b"file,pet\n", "jsonl": b'{"file": "a"}\n'}.get(kind, b"PAR1") + rest
+        )
         try:
-            contents = table.read(path)
+            contents = table.read(path, DataConfig(reader=3))
         except SpecprivError as error:
-            assert "labels.csv" in str(error)
+            assert path.name in str(error)
         else:
-            assert len(contents.files) == len(contents.columns["pet"]) > 0
+            assert len(contents.files) == len(contents.columns.get("pet", contents.lines)) > 0
 
 
 @pytest.mark.parametrize(
@@ -69,14 +74,44 @@ def test_any_bytes_are_read_or_refused_by_name(rest):
         (["/a/cat/1.png", "/a/dog/1.png"], ["x/cat/1.png", "x/dog/1.png"], {0: 0, 1: 1}),
         (["/a/cat/1.png", "/a/dog/1.png"], ["dog/1.png"], {0: 1}),
         (["train/1.png", "train/2.png"], ["test/1.png", "train/2.png"], {1: 1}),
+        (["1.png", "01.png"], ["01.png", "2.png"], {0: 1}),
+        (["20240103-a.png", "b.png"], ["20240102-a.png", "b.png"], {1: 1}),
     ],
 )
 def test_a_missing_photo_does_not_lend_its_row_to_a_namesake(cells, names, rows):
-    contents = table.Table(Path("/data/labels.csv"), [2, 3], "file", cells, {}, [])
-    assert matching.match(contents, names).rows == rows
+    contents = table.Sheet(Path("/data/labels.csv"), [2, 3], "file", cells, {}, [])
+    assert matching.match(contents, names, 3).rows == rows
 
 
 def test_the_file_column_is_the_one_with_images_or_the_one_named(tmp_path):
     (tmp_path / "t.csv").write_text("image_id,img_path,Bild\n7,a.png,b.png")
-    assert table.read(tmp_path / "t.csv").files == ("a.png",)
+    assert table.read(tmp_path / "t.csv", DataConfig(reader=3)).files == ("a.png",)
     assert table.read(tmp_path / "t.csv", DataConfig(file_column="bild")).files == ("b.png",)
+
+
+@pytest.mark.parametrize(
+    ("cell", "name"),
+    [
+        ("/data/upload/4/0a1b2c3d-My_photo_1.JPG", "7/My photo (1).jpg"),
+        ("6f1c2a9e-0b7d-4c1e-9a55-3e2f1d0c9b8a_a.png", "a.png"),
+        ("a.png", "media/0a1b2c3d-a.png"),
+        ("/data/local-files/?d=c%C3%B4t%C3%A9%201.png", "co\u0302te\u0301 1.png"),
+        ("https://example.com/set/a+b.png?signature=x/y", "a b.png"),
+        ("file:///C:/set/a%23.png", "a#.png"),
+        ("120", "000120.jpg"),
+        ("120.0", "000120.jpg"),
+        ("0.jpg", "0000.jpg"),
+    ],
+)
+def test_a_name_that_a_tool_changed_finds_its_photo(cell, name):
+    sheet = table.Sheet(Path("/data/labels.csv"), [2], "file", [cell], {}, [])
+    names = ["4/other.png", "12.jpg", "1200.jpg", name]
+    found = matching.match(sheet, names, 3)
+    assert found.rows == {3: 0} and name in found.notes[0]
+    assert matching.match(sheet, names, 2).unmatched == [0]
+
+
+def test_two_columns_of_different_photos_are_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("mask_path,image_path\nm.png,a.png")
+    with pytest.raises(SpecprivError, match=r"mask_path, image_path.*data\.file_column"):
+        table.read(tmp_path / "t.csv", DataConfig(reader=3))

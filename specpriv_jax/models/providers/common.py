@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from specpriv_jax.data import table
 from specpriv_jax.data.records import UNKNOWN, Label
 from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError, unknown
@@ -34,7 +35,7 @@ def is_file(given: object) -> bool:
 
 def is_table(given: object) -> bool:
     """Whether it is the path of a table."""
-    return is_file(given) and str(given).lower().endswith((".csv", ".tsv"))
+    return is_file(given) and str(given).lower().endswith(table.SUFFIXES)
 
 
 def labelled(rows: np.ndarray, values: np.ndarray) -> np.ndarray:

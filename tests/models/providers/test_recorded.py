@@ -1,9 +1,24 @@
 import numpy as np
 import pytest
 from scipy import special
-from task_models import NAMES, PHOTOS, REDDER, ROWS, classes_of, corpus_of, fitted, margins, opened
+from table_files import FORMATS, write
+from task_models import (
+    NAMES,
+    PHOTOS,
+    REDDER,
+    ROWS,
+    classes_of,
+    corpus_of,
+    fitted,
+    identity_of,
+    margins,
+    opened,
+    provider_of,
+)
 
 from specpriv_jax import SpecprivError
+from specpriv_jax.data import answers
+from specpriv_jax.models.providers import head
 from specpriv_jax.models.providers.recorded import Recorded
 
 CHANCES = special.expit(5 * REDDER)
@@ -41,6 +56,45 @@ def test_scores_in_any_notation_give_the_same_logits(tmp_path, header, row, enco
     assert classes_of(Recorded, tmp_path) == ("blue", "red")
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_the_run_keeps_a_table_of_any_format(tmp_path, kind):
+    columns = {"id": list(range(len(NAMES))), "probs": [[1 - p, p] for p in CHANCES.tolist()]}
+    path = write(tmp_path / f"given.{kind}", columns)
+    assert Recorded.claims(path)
+    model = fitted(Recorded, tmp_path, path)
+    np.testing.assert_allclose(margins(model.answers), 5 * REDDER, atol=1e-3)
+    identity = identity_of(Recorded, tmp_path, path)
+    path.unlink()
+    assert identity_of(Recorded, tmp_path) == identity
+    assert classes_of(Recorded, tmp_path) == ("blue", "red")
+
+
+def test_stored_answers_keep_their_reading_and_a_new_task_gets_the_rules(tmp_path, monkeypatch):
+    columns = {"fold": 0 * ROWS, "file": NAMES, "blue": 1 - CHANCES, "red": CHANCES}
+    path, old, new = write(tmp_path / "a.csv", columns), tmp_path / "old", tmp_path / "new"
+    with monkeypatch.context() as released:
+        first = answers._literal(answers.table.read(path, answers.DataConfig(reader=2)))
+        released.setattr(answers, "read", lambda *_: first)
+        fitted(Recorded, old, path)
+    assert classes_of(Recorded, old) == classes_of(Recorded, old, given=path) == first.names
+    assert len(first.names) == 3 and classes_of(Recorded, new, given=path) == ("blue", "red")
+    handed_on = provider_of(Recorded, old, path).reopened()  # as to a run made --from it
+    assert identity_of(Recorded, new, handed_on) == identity_of(Recorded, old)
+
+
+@pytest.mark.parametrize("given", [(-1, 0, 1), (-1, 1), (0, 1)])
+def test_minus_one_and_zero_are_two_classes(tmp_path, given):
+    moods = np.resize(given, len(NAMES))
+    path = write(tmp_path / "a.csv", {"file": NAMES, "answer": moods})
+    model = fitted(Recorded, tmp_path, path, corpus_of(("-1", "0", "1"), ROWS % 3))
+    np.testing.assert_array_equal(model.answers.argmax(1), moods + 1)
+
+
+def test_any_models_minus_one_and_zero_meet_the_labels_by_name():
+    label = corpus_of(("-1", "0", "1"), ROWS % 3).dataset.labels["hue"]
+    assert head.align(("1", "0", "-1"), 3, "hue", label).order == [2, 1, 0]
+
+
 def test_bare_answers_need_not_use_every_class(tmp_path):
     path = written(
         tmp_path, "file,answer", lambda name, p: f"{name},{'Red' if p > 0.5 else 'blue'}"
@@ -64,10 +118,10 @@ def test_bare_answers_need_not_use_every_class(tmp_path):
         ),
         (
             "file,blue,red",
-            lambda name, p: f"{name},0,{'' if name == '007.png' else p}",
+            lambda name, p: f"{name},{1 - p},{'' if name == '007.png' else p}",
             "1 of 150 photos, such as 007.png",
         ),
-        ("file,guess", lambda name, p: f"{name},red", "'red' is not a number"),
+        ("file,guess", lambda name, p: f"{name},red", "no column holds them"),
         ("file,blue,rde", lambda name, p: f"{name},{1 - p},{p}", "Did you mean 'rde'"),
     ],
 )
