@@ -95,7 +95,9 @@ def _origin(dataset: Dataset, pictures: Pictures) -> str:
     """Tells apart originals that are alike at the small size that the fingerprint sees."""
     folder = sources.folder_of(dataset)
     if folder == sources.decoded_dir(folder.name).resolve():
-        return folder.name  # a hash of the source files' names, sizes and times
+        # A hash of the source files' names, sizes and times, without the reader's ending. Where
+        # a later reader takes other rows or colours from those files, the fingerprint differs.
+        return folder.name.partition("-")[0]
     sample = np.unique(np.linspace(0, len(dataset.images) - 1, _SAMPLE, dtype=int))
     return digest(np.stack(list(pictures(sample))))
 
