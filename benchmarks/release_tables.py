@@ -133,7 +133,17 @@ def longhair() -> Rows:
 
 
 def sprites() -> Rows:
-    yield "Data", "Seed", "raw", "tuned", "indicator", "Kept", "y AUC: indicator", "reconstruction"
+    yield (
+        "Data",
+        "Seed",
+        "raw",
+        "tuned",
+        "indicator",
+        "Kept",
+        "y AUC",
+        "Scale AUC",
+        "y AUC: whole code",
+    )
     for name in names("sprites-*") + names("dsprites.x_position"):
         report = load(name)
         methods = report["methods"]
@@ -142,7 +152,8 @@ def sprites() -> Rows:
             report["seed"],
             *(methods[m]["balanced_accuracy"] for m in ("raw", "tuned", "indicator")),
             len(methods["indicator"]["kept_dims"]),
-            *(methods[m]["leakage"]["y_position"]["auc"] for m in ("indicator", "reconstruction")),
+            *(methods["indicator"]["leakage"][x]["auc"] for x in ("y_position", "scale")),
+            methods["reconstruction"]["leakage"]["y_position"]["auc"],
         )
 
 

@@ -1,4 +1,4 @@
-# specpriv demo
+# specpriv demo, which adds --set releases.indicator.bits=3
 # Built-in sprites, in minutes on two cores. Scores: docs/results.md.
 task: x_position
 default_release: tuned

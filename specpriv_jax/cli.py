@@ -39,7 +39,9 @@ def demo(
 ) -> None:
     """Train and evaluate on built-in sprites: send the x position, hide the rest."""
     _configure()
-    specpriv_jax.train("sprites", out, task="x_position", seed=seed)
+    # An exact value's last digits tell the sprite's size and height. A run keeps its settings.
+    rounded = {} if (out / "run.json").exists() else {"releases.indicator.bits": 3}
+    specpriv_jax.train("sprites", out, task="x_position", seed=seed, overrides=rounded)
     specpriv_jax.evaluate(out, task="x_position", on_verdict=_show_verdict)
 
 

@@ -232,10 +232,14 @@ def _by_accuracy(
     keeping = functools.cache(lambda count: _candidate(task, settings, ranked[:count]))
     whole = task.score(task.answers(task.codes(task.validation_rows)))
     raw = task.score(task.logits(task.validation_rows).argmax(1))
+    most = len(ranked)
+    if settings.bits is not None:  # more dimensions get fewer bits each, and so can score less
+        counts = [*(2**power for power in range(max(most - 1, 0).bit_length())), most]
+        most = max(counts, key=lambda count: keeping(count).score)
     # A fitted carrier can beat the full reconstruction, so the target follows the better one. But
     # no dimension is spent, and leaked, on beating the task model itself.
-    target = min(raw, max(whole, keeping(len(ranked)).score)) - settings.tolerance
-    chosen = keeping(selection.fewest(lambda count: keeping(count).score, len(ranked), target))
+    target = min(raw, max(whole, keeping(most).score)) - settings.tolerance
+    chosen = keeping(selection.fewest(lambda count: keeping(count).score, most, target))
     if chosen.score < target:
         warnings.append(
             f"With its limit of {len(ranked)} dimensions, balanced accuracy on validation data is "

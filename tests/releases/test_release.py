@@ -4,8 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 
+import specpriv_jax
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.common import metrics
+from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.releases import imitation, indicator, joint, quantisers, selection
 
 RNG = np.random.default_rng(0)
@@ -98,3 +100,11 @@ def test_an_imitation_recovers_a_linear_task_model_with_a_rare_class():
         for head in imitation.candidates(codes[:2000], logits[:2000])
     ]
     assert max(scores) > 0.98 and min(scores) > 0.8
+
+
+def test_few_bits_are_not_spread_over_more_dimensions_than_help(run_copy):
+    releases = {"searched": {"bits": 2}, "one": {"bits": 2, "count": 1}}
+    specpriv_jax.train({"releases": releases}, run_copy)
+    stages = [RunFolder(run_copy).task("x_position").release(name) for name in releases]
+    searched, one = (stage.results["validation_balanced_accuracy"] for stage in stages)
+    assert searched >= one
