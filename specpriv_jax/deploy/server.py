@@ -18,7 +18,7 @@ from specpriv_jax.client import transport
 from specpriv_jax.client.manifest import POLICY_FILE
 from specpriv_jax.common.console import say
 from specpriv_jax.deploy.batching import Batcher
-from specpriv_jax.deploy.listener import Listener, capacity
+from specpriv_jax.deploy.listener import LOOP, Listener, capacity
 from specpriv_jax.deploy.pipeline import Pipeline
 from specpriv_jax.errors import SpecprivError
 
@@ -163,7 +163,7 @@ def serve(
         create_app(folder, token, plain_http),
         access_log=False,
         log_level="warning",
-        loop="asyncio",  # which `Listener` needs
+        loop=LOOP,
         server_header=False,
         ssl_certfile=certificate,
         ssl_keyfile=key,

@@ -129,10 +129,9 @@ class PretrainedEncoder:
 
     @functools.cached_property
     def _backbone(self) -> Backbone:
-        settings = self._settings
-        return open_backbone(
-            str(settings.source), settings.size, mean=settings.mean, std=settings.std
-        )
+        settings, fitted_to = self._settings, self.stage.custom.get("weights")
+        source = str(settings.source)
+        return open_backbone(source, settings.size, settings.mean, settings.std, fitted_to)
 
     @functools.cached_property
     def _features(self) -> np.ndarray:

@@ -116,7 +116,7 @@ class Probe:
         stage, source = self._brief.stage, self._brief.settings.source
         if stage.hash and stage.record["settings"]["task_model"].get("source") == source:
             source = stage.results.get("source", source)  # good from any working directory
-        return open_backbone(source, self._view.shape[0])
+        return open_backbone(source, self._view.shape[0], fitted_to=stage.custom.get("weights"))
 
 
 def _logits(layer: Params, features: Array | np.ndarray) -> PyTree:
