@@ -11,12 +11,11 @@ import json
 
 import numpy as np
 
-from specpriv_jax.auditing.auditor import Examination
-from specpriv_jax.auditing.evaluation import auditor_of, references_of
+from specpriv_jax.auditing.evaluation import auditor_of
 from specpriv_jax.auditing.methods.base import Method
 from specpriv_jax.auditing.methods.releases import reconstruction, server_of
 from specpriv_jax.auditing.report.page import Report
-from specpriv_jax.auditing.tally import Tally, examine
+from specpriv_jax.auditing.tally import Tally, examine_each
 from specpriv_jax.engine import devices
 from specpriv_jax.pipeline.run import group_of
 
@@ -38,19 +37,18 @@ def main() -> None:
         parser.add_argument(name)
     options = parser.parse_args()
     devices.configure_process()
-    task = group_of(options.run, options.tasks.split(","))
-    auditor = auditor_of(task, {}, full=False)
-    hidden = task.tasks[0].columns([options.hidden])
-    rows = task.corpus.splits.train[(hidden[task.corpus.splits.train] >= 0).all(1)]
-    erased = (
-        task.tasks[0].codes(auditor.sample.rows) @ eraser(task.tasks[0].codes(rows), hidden[rows])
-    ).astype("f4")
+    group = group_of(options.run, options.tasks.split(","))
+    auditor = auditor_of(group, {}, full=False)
+    task, train = group.tasks[0], group.corpus.splits.train
+    hidden = task.columns([options.hidden])
+    rows = train[(hidden[train] >= 0).all(1)]
+    erased = (task.codes(auditor.sample.rows) @ eraser(task.codes(rows), hidden[rows])).astype("f4")
     leace = Method("leace", None, {"params": {}}, lambda: erased, hide=(options.hidden,))
-    references = references_of(auditor, server_of(task.tasks, may_contact=False))
-    tally = Tally(auditor)
-    for method in (*references, reconstruction(task, auditor.sample), leace):
-        tally.results[method.name] = examine(Examination(auditor, method))
-    (task.folder.path / "leace.json").write_text(json.dumps(Report.of(tally.report())))
+    references = auditor.references(server_of(group.tasks, may_contact=False))
+    methods = [*references, reconstruction(group, auditor.sample), leace]
+    examined, _ = examine_each(auditor, methods, invert=False)
+    report = Report.of(Tally(auditor, examined).report(examined, {}))
+    (group.folder.path / "leace.json").write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from specpriv_jax.auditing.attacks import ATTACKERS
-from specpriv_jax.auditing.attacks.network import Network
+from specpriv_jax.auditing.attacks.mlp import MlpAttacker
 from specpriv_jax.auditing.attacks.trees import Trees
 from specpriv_jax.cli import main
 from specpriv_jax.data.records import Annotations, Dataset, Label, Splits
@@ -46,7 +46,7 @@ def command(*arguments):
 
 def shorten_attackers(patch):
     """For tests of what surrounds the attackers. Their strength has tests of its own."""
-    patch.setitem(ATTACKERS, "mlp", Network(steps=100))
+    patch.setitem(ATTACKERS, "mlp", MlpAttacker(steps=100))
     patch.setitem(ATTACKERS, "trees", Trees(rounds=5, most_columns=2))
 
 

@@ -5,23 +5,26 @@ import functools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
+from sklearn.base import BaseEstimator
+
+from specpriv_jax.auditing.attacks.base import Attacker
 from specpriv_jax.auditing.attacks.estimator import as_attackers
-from specpriv_jax.auditing.attacks.pretrained import Pretrained, named_lenses
-from specpriv_jax.auditing.auditor import Auditor, Examination
-from specpriv_jax.auditing.evaluation import Evaluation, auditor_of, references_of
-from specpriv_jax.auditing.methods import references, releases
-from specpriv_jax.auditing.methods.base import Method, Server
+from specpriv_jax.auditing.attacks.pretrained import Lenses, named_lenses
+from specpriv_jax.auditing.auditor import Auditor
+from specpriv_jax.auditing.evaluation import Evaluation, auditor_of
+from specpriv_jax.auditing.methods import releases
+from specpriv_jax.auditing.methods.base import Server
 from specpriv_jax.auditing.methods.defences import Defence, defence
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.sample import Sample
-from specpriv_jax.auditing.tally import Tally, examine
+from specpriv_jax.auditing.tally import Tally, examine_each
 from specpriv_jax.common.console import say
 from specpriv_jax.data import arrays, cache, sources, splits
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.models.encoders.base import Parts
+from specpriv_jax.models.providers.base import Given
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline.group import Supplied
 from specpriv_jax.pipeline.layout import TaskNames, as_names
@@ -31,7 +34,7 @@ from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.parse import merge
 from specpriv_jax.settings.sources import nest, read_explicit
 
-Data = str | Path | Mapping[str, Any]
+Data = str | Path | Mapping[str, object]
 
 
 def evaluate(
@@ -42,12 +45,12 @@ def evaluate(
     full: bool = False,
     images: bool | None = None,
     figures: bool = True,
-    attackers: Mapping[str, Any] | None = None,
+    attackers: Mapping[str, Attacker | BaseEstimator] | None = None,
     defences: Mapping[str, Defence] | None = None,
     on_verdict: Callable[[Report], object] | None = None,
     encoder: Module | None = None,
     decoder: Module | None = None,
-    task_model: Callable[..., Any] | None = None,
+    task_model: Given | None = None,
 ) -> Report:
     """Audits one task of a run, writes its report.json and report.html, and returns the report.
 
@@ -67,13 +70,13 @@ def evaluate(
       task_model: Likewise, a function.
     """
     own = as_attackers(attackers)
-    opened = group_of(run, task, Supplied(Parts(encoder, decoder), task_model, data=data))
-    with opened.run.locked():
+    group = group_of(run, task, Supplied(Parts(encoder, decoder), task_model, data=data))
+    with group.run.locked():
         if images is None:
-            images = sources.is_built_in(opened.config.data, opened.corpus.dataset)
+            images = sources.is_built_in(group.config.data, group.corpus.dataset)
             if not images:
                 say("The report will hold none of the photos. --images puts some in.")
-        evaluation = Evaluation(opened, auditor_of(opened, own, full))
+        evaluation = Evaluation(group, auditor_of(group, own, full))
         return evaluation.run(defences, on_verdict, figures, images)
 
 
@@ -83,8 +86,8 @@ def audit(
     *,
     data: Data | None = None,
     task: TaskNames = None,
-    config: str | Path | Mapping[str, Any] | None = None,
-    attackers: Mapping[str, Any] | None = None,
+    config: str | Path | Mapping[str, object] | None = None,
+    attackers: Mapping[str, Attacker | BaseEstimator] | None = None,
 ) -> Report:
     """Audits any function from images to uploads, which the report calls `upload`.
 
@@ -102,9 +105,8 @@ def audit(
             raise SpecprivError(
                 "A run has its own settings and data; pass neither config nor arrays."
             )
-        opened = group_of(run, task, Supplied(data=data))
-        auditor, server = auditor_of(opened, own, False), releases.server_of(opened.tasks, False)
-        return _audit(fn, auditor, references_of(auditor, server), server)
+        group = group_of(run, task, Supplied(data=data))
+        return _audit(fn, auditor_of(group, own, False), releases.server_of(group.tasks, False))
     if data is None and config is None:
         raise SpecprivError("audit needs a run, or data, or a config that names its data.")
     explicit = read_explicit(config or {})
@@ -116,13 +118,9 @@ def audit(
         for name in tasks:
             if name not in corpus.dataset.labels:
                 raise unknown("task", name, corpus.dataset.labels)
-        sample = Sample(corpus.dataset, corpus.splits, settings.audit)
+        sample = Sample(corpus.dataset, corpus.splits, settings.audit, tasks)
         lenses = named_lenses(sample, corpus, settings.data)
-        auditor = Auditor(sample, tasks, Pretrained(sample, lenses) if lenses else None, own)
-        methods = [references.raw(sample, lambda: auditor.basis, auditor.pretrained)]
-        if tasks:
-            methods.append(references.label_only(sample, lambda: auditor.truth, from_image=False))
-        return _audit(fn, auditor, methods, None)
+        return _audit(fn, Auditor(sample, Lenses(sample, lenses) if lenses else None, own), None)
 
 
 @contextlib.contextmanager
@@ -140,13 +138,8 @@ def _corpus(config: DataConfig, data: Data | None) -> Iterator[Corpus]:
         yield Corpus(dataset, splits.split(dataset, config), dataset.fingerprint, originals)
 
 
-def _audit(fn: Defence, auditor: Auditor, methods: list[Method], server: Server | None) -> Report:
-    tally, inversions = Tally(auditor), {}
-    for method in (*methods, defence(auditor.sample, "upload", fn, server)):
-        examination = Examination(auditor, method)
-        tally.results[method.name] = examine(examination)
-        inversions[method.name] = examination.inverted()["figures"]
-    fields = tally.report()
-    for name, figures in inversions.items():
-        fields["methods"][name]["inversion"] = figures
+def _audit(fn: Defence, auditor: Auditor, server: Server | None) -> Report:
+    methods = [*auditor.references(server), defence(auditor.sample, "upload", fn, server)]
+    examined, inversions = examine_each(auditor, methods, invert=True)
+    fields = Tally(auditor, examined).report(examined, inversions)
     return Report.of(fields | {"defences": ["upload"]})

@@ -1,27 +1,24 @@
 """Assembles one task's report from a run: first the verdict, then the rest."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from specpriv_jax.auditing import curves, facts
 from specpriv_jax.auditing.attacks.base import Attacker
-from specpriv_jax.auditing.attacks.inversion import Inverted
-from specpriv_jax.auditing.attacks.pretrained import Pretrained, named_lenses
+from specpriv_jax.auditing.attacks.pretrained import Lenses, named_lenses
 from specpriv_jax.auditing.auditor import Auditor, Examination
 from specpriv_jax.auditing.cache import Cache
-from specpriv_jax.auditing.methods import defences, filters, references, releases
-from specpriv_jax.auditing.methods.base import Method, Server
+from specpriv_jax.auditing.methods import defences, filters, releases
 from specpriv_jax.auditing.methods.baselines import Baselines
-from specpriv_jax.auditing.picture_attacks import Embeddings, PictureAttacks
+from specpriv_jax.auditing.picture_attacks import PictureAttacks
 from specpriv_jax.auditing.report import page
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.report.plots import Extras
-from specpriv_jax.auditing.report.schema import Fields, Point
+from specpriv_jax.auditing.report.schema import RAW, Fields, Point
 from specpriv_jax.auditing.sample import Sample
-from specpriv_jax.auditing.tally import Tally, examine
+from specpriv_jax.auditing.scoring import Scorer
+from specpriv_jax.auditing.tally import Examined, Inversions, Tally, examine, examine_each
 from specpriv_jax.common.console import say
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.journal import read_metrics
@@ -30,61 +27,41 @@ from specpriv_jax.pipeline.group import TaskGroup
 from specpriv_jax.pipeline.releasing import open_release
 from specpriv_jax.releases.abilities import Curve, Gallery
 
+Job = TypeVar("Job")
+T = TypeVar("T")
 
-def auditor_of(task: TaskGroup, attackers: Mapping[str, Attacker], full: bool) -> Auditor:
-    """The auditor of a run's task, with its caches in the run."""
-    sample = Sample(task.dataset, task.corpus.splits, task.config.audit)
-    lenses = named_lenses(sample, task.corpus, task.config.data) + releases.own_lenses(task, sample)
-    shared = [task.corpus.key, task.encoder.stage.hash, [lens.key for lens in lenses]]
-    servers = [(one.folder.task_model, one.lookup_stage) for one in task.members]
+
+def auditor_of(group: TaskGroup, attackers: Mapping[str, Attacker], full: bool) -> Auditor:
+    """The auditor of a run's tasks, with its caches in the run."""
+    tasks, config = [member.name for member in group.members], group.config
+    sample = Sample(group.dataset, group.corpus.splits, config.audit, tasks)
+    lenses = named_lenses(sample, group.corpus, config.data) + releases.own_lenses(group, sample)
+    shared = [group.corpus.key, group.encoder.stage.hash, [lens.key for lens in lenses]]
+    servers = [(one.folder.task_model, one.lookup_stage) for one in group.members]
     models = [stage and stage.hash for pair in servers for stage in pair]
-    tasks = [member.name for member in task.members]
-    return Auditor(
-        sample,
-        tasks,
-        Pretrained(sample, lenses) if lenses else None,
-        attackers,
-        full,
-        Cache.of(task.folder.path / "audit", sample, shared, tasks, models),
-        Cache.of(task.run.path / "audit", sample, shared),
-    )
-
-
-def references_of(auditor: Auditor, server: Server) -> list[Method]:
-    """`raw` and `label_only`, with the task models' answers."""
-    sample = auditor.sample
-    floor = references.label_only(sample, lambda: server.answers(sample.rows), from_image=True)
-    return [references.raw(sample, lambda: auditor.basis, auditor.pretrained, floor.answers), floor]
+    cache = Cache.of(group.folder.path / "audit", sample, shared, tasks, models)
+    shared_cache = Cache.of(group.run.path / "audit", sample, shared)
+    pretrained = Lenses(sample, lenses) if lenses else None
+    return Auditor(sample, pretrained, attackers, full, cache, shared_cache)
 
 
 class Evaluation:
-    """Without `auditor.full`, a slow part is still included if an earlier audit left it cached."""
+    """Without `auditor.full`, a slow part is still included if an earlier audit left it cached.
 
-    def __init__(self, task: TaskGroup, auditor: Auditor) -> None:
-        self.task, self.auditor, self.sample = task, auditor, auditor.sample
-        self.tally = Tally(auditor)
-        self.server = releases.server_of(task.tasks, may_contact=auditor.full)
-        names = sorted(task.config.releases, key=lambda name: name != task.config.default_release)
-        self.releases = [open_release(task, name) for name in names]
-        self.baselines = Baselines(
-            self.sample, self.server, auditor.tasks, auditor.private, auditor.cache
-        )
-        released = [releases.released(self.sample, release) for release in self.releases]
-        whole = releases.reconstruction(task, self.sample)
-        self.own = [*references_of(auditor, self.server), whole, *released]
-        carried = {method.name: method for method in released if method.carrier}
-        self.pictures = PictureAttacks(
-            self.sample,
-            auditor.tasks,
-            auditor.private,
-            self.own[0],
-            next((carried[name] for name in task.config.releases if name in carried), None),
-            auditor.cache,
-            auditor.shared_cache,
-        )
-        self._embeddings: dict[str, Embeddings] = {}
-        self._inverted: dict[str, Inverted] = {}
-        self._seen: dict[str, np.ndarray] = {}
+    It holds what is to be audited, and never a result.
+    """
+
+    def __init__(self, group: TaskGroup, auditor: Auditor) -> None:
+        self.group, self.auditor, self.sample = group, auditor, auditor.sample
+        self.server = releases.server_of(group.tasks, may_contact=auditor.full)
+        self.baselines = Baselines(self.sample, self.server, auditor.cache)
+        self.releases = {name: open_release(group, name) for name in group.config.releases}
+        self.names = sorted(self.releases, key=lambda name: name != group.config.default_release)
+        released = {name: releases.released(self.sample, x) for name, x in self.releases.items()}
+        whole = releases.reconstruction(group, self.sample)
+        self.own = [*auditor.references(self.server), whole, *map(released.__getitem__, self.names)]
+        carried = (x for x in released.values() if x.pictures and x.pictures.carrier)
+        self.cnns = PictureAttacks(auditor, next(carried, None))
 
     def run(
         self,
@@ -94,38 +71,43 @@ class Evaluation:
         images: bool,
     ) -> Report:
         """Audits the run's methods and the `given` defences, and writes the report's files."""
+        auditor, cnns = self.auditor, self.cnns
         functions = defences.checked(given, [m.name for m in (*self.own, *self.baselines)])
         clashes = {m.name for m in self.own} & {m.name for m in self.baselines}
-        if clashes and self.auditor.full:
+        if clashes and auditor.full:
             raise SpecprivError(f"Release {min(clashes)} has the name of a baseline. Rename it.")
         self._announce(len(functions))
-        examinations = [Examination(self.auditor, method) for method in self.own]
-        self._examine_together(examinations)
-        for name, function in functions.items():
-            self._examine_whole(defences.defence(self.sample, name, function, self.server), figures)
+
+        examinations = {method.name: Examination(auditor, method) for method in self.own}
+        _ = self.sample.targets, self.group.posterior(self.sample.rows[:1])  # before any thread
+        attacked = _side_by_side(Examination.attacked, examinations)
+        own = [examine(examinations[name], found, cnns) for name, found in attacked.items()]
+        made = (defences.defence(self.sample, *each, self.server) for each in functions.items())
+        defended, inversions = examine_each(auditor, made, figures, cnns)
+        tally = Tally(auditor, own)
         if on_verdict:
-            on_verdict(Report.of(self._fields(list(functions))))
-        for method in self.baselines:
-            if self.auditor.full or self.pictures.is_cached(method):
-                self._examine_whole(method, figures)
-        fields, extras = self._fields(list(functions)), None
+            on_verdict(Report.of(self._fields(tally.report(own + defended, {}), defended, [])))
+
+        baselines, more = examine_each(auditor, filter(cnns.are_due, self.baselines), figures, cnns)
+        guessed = _side_by_side(Examination.inverted, examinations) if figures else {}
+        examined = own + defended + baselines
+        scored = tally.report(examined, guessed | inversions | more)
+        fields, extras = self._fields(scored, defended, baselines), None
         if figures:
-            devices.side_by_side([functools.partial(self._invert, each) for each in examinations])
-            for name, inverted in self._inverted.items():
-                fields["methods"][name]["inversion"] = inverted["figures"]
-            fields["curves"], histories = self._curves(), None
-            if self.task.folder.indicator.hash:
-                fields["indicator"], histories = facts.of_indicator(self.task, self.auditor)
-            stages = facts.stages_of(self.task)
+            fields["curves"], histories = self._curves(tally.scorer, fields), None
+            if self.group.folder.indicator.hash:
+                fields["indicator"], histories = facts.of_indicator(self.group, auditor)
+            stages = facts.stages_of(self.group)
             losses = {name: read_metrics(stage.folder) for name, stage in stages.items()}
-            extras = Extras(losses, histories, self._embeddings)
+            embeddings = {x.name: x.embeddings for x in examined if x.embeddings is not None}
+            extras = Extras(losses, histories, embeddings)
         report = Report.of(fields)
-        pictures = self._galleries(fields["baselines"]) if images else []
-        page.write(self.task.folder.path, report, extras, pictures)
+        pictures = self._galleries(own + defended, baselines, guessed) if images else []
+        page.write(self.group.folder.path, report, extras, pictures)
         return report
 
     def _announce(self, defence_count: int) -> None:
-        remote = sum(member.model.is_remote for member in self.task.members)
+        remote = sum(member.model.is_remote for member in self.group.members)
         if remote and self.auditor.full:
             sets = self.baselines.sent + defence_count
             count = remote * sets * len(self.sample.places(self.sample.parts.test))
@@ -134,84 +116,64 @@ class Evaluation:
                 "model's address. Most of them are still recognisable."
             )
 
-    def _examine_together(self, examinations: list[Examination]) -> None:
-        """Attacks the uploads side by side. `_examine` then finds the results in the cache."""
-        _ = self.sample.targets, self.task.posterior(self.sample.rows[:1])
-        devices.side_by_side([each.findings for each in examinations])
-        for examination in examinations:
-            self._examine(examination)
-
-    def _examine_whole(self, method: Method, figures: bool) -> None:
-        examination = Examination(self.auditor, method)
-        self._examine(examination)
-        if figures:
-            self._invert(examination)
-
-    def _examine(self, examination: Examination) -> None:
-        method, pictures = examination.method, None
-        if method.pictures and (self.auditor.full or self.pictures.is_cached(method)):
-            pictures = self.pictures.measure(method)
-            if "embeddings" in pictures:
-                self._embeddings[method.name] = pictures["embeddings"]
-        if method.pictures:
-            key = method.key and [method.key, self.auditor.shown.tolist()]
-            shown = self.auditor.cache(
-                "shown", key, lambda: {"seen": method.framed(self.sample, self.auditor.shown)}
-            )
-            self._seen[method.name] = shown["seen"]
-        self.tally.results[method.name] = examine(examination, pictures)
-
-    def _invert(self, examination: Examination) -> None:
-        self._inverted[examination.method.name] = examination.inverted()
-
-    def _fields(self, defence_names: list[str]) -> Fields:
-        fields = self.tally.report() | facts.of_task(self.task)
-        for release in self.releases:
-            fields["methods"][release.name] |= facts.of_release(self.task, self.auditor, release)
-        named = {*defence_names, *(method.name for method in self.own)}
+    def _fields(
+        self, scored: Fields, defended: Sequence[Examined], baselines: Sequence[Examined]
+    ) -> Fields:
+        fields = scored | facts.of_group(self.group, self.auditor)
+        for name, release in self.releases.items():
+            fields["methods"][name] |= facts.of_release(self.group, self.auditor, release)
         return fields | {
-            "releases": [release.name for release in self.releases],
-            "defences": defence_names,
-            "baselines": [name for name in fields["methods"] if name not in named],
-            "private": self.auditor.private,
+            "releases": self.names,
+            "defences": [each.name for each in defended],
+            "baselines": [each.name for each in baselines],
+            "private": self.sample.private,
         }
 
-    def _curves(self) -> dict[str, list[Point]]:
+    def _curves(self, scorer: Scorer, fields: Fields) -> dict[str, list[Point]]:
         """Each curve comes from the first release that offers it, among those that hide least."""
         offered: dict[str, Curve] = {}
-        for release in sorted(self.releases, key=lambda release: len(release.config.hide)):
-            offered = release.curves() | offered
-        found: dict[str, Any] = dict.fromkeys(offered)
-
-        def measure(name: str) -> None:
-            found[name] = curves.measure(self.auditor, self.tally.scorer, name, offered[name])
-
-        devices.side_by_side([functools.partial(measure, name) for name in offered])
-        already_asked = filters.NOISES[-1].name in self.tally.results
+        for name in sorted(self.names, key=lambda name: len(self.releases[name].config.hide)):
+            offered = self.releases[name].curves() | offered
+        found = _side_by_side(
+            lambda name: curves.measure(self.auditor, scorer, name, offered[name]),
+            {name: name for name in offered},
+        )
+        already_asked = filters.NOISES[-1].name in fields["baselines"]
         if "epsilon" in found and (self.server.networks or already_asked):
             found["noise"] = curves.noise(self.auditor, self.baselines)
         return found
 
-    def _galleries(self, baseline_names: list[str]) -> list[Gallery]:
-        seen = dict(self._seen)
-        original = {"original": seen.pop(references.RAW)}
-        others = {name: seen.pop(name) for name in baseline_names}
+    def _galleries(
+        self, judged: Sequence[Examined], baselines: Sequence[Examined], guessed: Inversions
+    ) -> list[Gallery]:
+        seen, others = (
+            {x.name: x.seen for x in xs if x.seen is not None} for xs in (judged, baselines)
+        )
+        original = {"original": seen.pop(RAW)}
         note = "Test images, and the server's pictures. An upload can tell more than its picture."
         found = [Gallery("What the server sees", note, original | seen)]
         if others:
             found.append(Gallery("Baselines", note, original | others))
-        names = [method.name for method in self.own[1:] if method.name in self._inverted]
-        if names:
-            guesses = {name: self._inverted[name]["pictures"] for name in names}
-            note = "An attacker's best guess at each image."
-            found.append(Gallery("Inversion", note, original | guesses))
-        if names and self.auditor.pretrained:
-            alike = {n: self.sample.images(self._inverted[n]["lookalikes"]) for n in names}
+        if not (guesses := {name: each for name, each in guessed.items() if name != RAW}):
+            return found
+        rebuilt = {name: each["pictures"] for name, each in guesses.items()}
+        note = "An attacker's best guess at each image."
+        found.append(Gallery("Inversion", note, original | rebuilt))
+        if self.auditor.pretrained:
+            alike = {name: self.sample.images(each["lookalikes"]) for name, each in guesses.items()}
             note = "The training image that is nearest to the features guessed from each upload."
             found.append(Gallery("Lookalikes", note, original | alike))
-        if names:
-            rows = self.sample.rows[self.auditor.shown]
-            in_order = (open_release(self.task, name) for name in self.task.config.releases)
-            offered = (release.galleries(rows) for release in in_order)
-            found += next(filter(None, offered), [])
-        return found
+        rows = self.sample.rows[self.auditor.shown]
+        offered = (release.galleries(rows) for release in self.releases.values())
+        return found + next(filter(None, offered), [])
+
+
+def _side_by_side(function: Callable[[Job], T], jobs: Mapping[str, Job]) -> dict[str, T]:
+    """The function's result for each of the named jobs, in their order."""
+    found: dict[str, T] = {}
+
+    def work(name: str) -> None:
+        found[name] = function(jobs[name])
+
+    devices.side_by_side([functools.partial(work, name) for name in jobs])
+    return {name: found[name] for name in jobs}

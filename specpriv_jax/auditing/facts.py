@@ -1,29 +1,38 @@
 """What a report says of its run without attacking anything."""
 
-import functools
-from typing import Any
+import itertools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
-from specpriv_jax.auditing import marks
 from specpriv_jax.auditing.auditor import Auditor
-from specpriv_jax.auditing.methods import releases
 from specpriv_jax.auditing.report import conditions
 from specpriv_jax.auditing.report.schema import Fields, MethodReport
+from specpriv_jax.auditing.scoring import mean_utility
+from specpriv_jax.common import metrics
+from specpriv_jax.deploy.graphs import policy_bytes
+from specpriv_jax.engine.journal import read_metrics
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.pipeline.group import TaskGroup
 from specpriv_jax.pipeline.layout import TaskFolder
+from specpriv_jax.releases import abilities, marking
+from specpriv_jax.releases.base import Task
 from specpriv_jax.releases.fitted import Release
+from specpriv_jax.releases.selection import active, by_psi
 
 _QUICK_STABILITY_LATENT = 16
+_PSIS, _SUBSETS = (0.3, 0.5, 0.7, 1.0), 3
 
 
-def stages_of(task: TaskGroup) -> dict[str, StageFolder]:
-    """The finished stages that the task stands on, by their names in the report."""
-    stages = {task.encoder.stage.folder.name: task.encoder.stage}
-    for member in task.members:
+def stages_of(group: TaskGroup) -> dict[str, StageFolder]:
+    """The finished stages that the group stands on, by their names in the report."""
+    stages = {group.encoder.stage.folder.name: group.encoder.stage}
+    for member in group.members:
         stages |= {member.qualified(name, "/"): x for name, x in _within(member.folder).items()}
-    stages |= _within(task.folder)
+    stages |= _within(group.folder)
     return {name: stage for name, stage in stages.items() if stage.hash}
 
 
@@ -31,47 +40,93 @@ def _within(folder: TaskFolder) -> dict[str, StageFolder]:
     return {stage.folder.relative_to(folder.path).as_posix(): stage for stage in folder.stages()}
 
 
-def of_task(task: TaskGroup) -> Fields:
-    """The task's settings, splits, stages and warnings."""
-    stages = stages_of(task)
+def of_group(group: TaskGroup, auditor: Auditor) -> Fields:
+    """The group's settings, splits, stages and warnings."""
+    stages = stages_of(group)
     fields: Fields = {
-        "task": task.name,
-        "seed": task.config.seed,
-        "splits": {part: len(rows) for part, rows in task.corpus.splits._asdict().items()},
-        "default_release": task.config.default_release,
+        "task": group.name,
+        "seed": group.config.seed,
+        "splits": {part: len(rows) for part, rows in group.corpus.splits._asdict().items()},
+        "default_release": group.config.default_release,
         "training_seconds": {name: stage.record["seconds"] for name, stage in stages.items()},
         "built_on": {name: str(stage.hash) for name, stage in stages.items()},
-        "settings": conditions.of_task(task),
+        "settings": conditions.of_group(group),
     }
     if known := {name: stage.trained_with for name, stage in stages.items() if stage.trained_with}:
         fields["trained_with"] = known
-    if len(task.members) == 1:
-        fields["classes"] = list(task.tasks[0].classes)
-    results = [member.folder.task_model.results for member in task.members]
-    model_labelled = any(x.name not in task.corpus.dataset.labels for x in task.members)
+    if not auditor.sample.itemised:
+        fields["classes"] = list(group.tasks[0].classes)
+    results = [member.folder.task_model.results for member in group.members]
+    model_labelled = any(x.name not in group.corpus.dataset.labels for x in group.members)
     if model_labelled or any("warnings" in each for each in results):
         fields["warnings"] = [line for each in results for line in each.get("warnings", [])]
         fields["model_labelled"] = model_labelled
     return fields
 
 
-def of_release(task: TaskGroup, auditor: Auditor, release: Release) -> MethodReport:
+def of_release(group: TaskGroup, auditor: Auditor, release: Release) -> MethodReport:
     """`client_alone`, and `policy_bytes` if the policy can be exported."""
-    compute = functools.partial(releases.on_the_client, task, auditor.sample, release)
-    found = auditor.cache("client", release.key, compute)
-    facts: MethodReport = {"client_alone": auditor.utility(found["alone"])["balanced_accuracy"]}
-    if found["policy_bytes"] is not None:
-        facts["policy_bytes"] = found["policy_bytes"]
-    return facts
+    sample = auditor.sample
+
+    def compute() -> MethodReport:
+        alone = abilities.alone(release.policy, release.tasks, sample.rows[sample.parts.test])
+        facts = MethodReport(client_alone=mean_utility(sample, alone)["balanced_accuracy"])
+        size = policy_bytes(group, release)
+        return facts if size is None else facts | {"policy_bytes": size}
+
+    return auditor.cache("client", release.key, compute)
 
 
-def of_indicator(task: TaskGroup, auditor: Auditor) -> tuple[dict[str, Any], np.ndarray | None]:
-    """The Indicator's section, and its histories where it was trained again."""
-    cache, key = auditor.cache, task.folder.indicator.hash
+def of_indicator(group: TaskGroup, auditor: Auditor) -> tuple[Results, np.ndarray | None]:
+    """The paper's section 4.1 on the Indicator, and its histories where it was trained again."""
+    cache, key = auditor.cache, group.folder.indicator.hash
     rows = auditor.sample.rows[auditor.sample.parts.test]
-    figures = cache("indicator", key, lambda: marks.describe(task.tasks[0], rows))
+    figures = cache("indicator", key, lambda: _marks(group.tasks[0], rows))
     small = len(figures["beta"]) <= _QUICK_STABILITY_LATENT
     if not (auditor.full or small or cache.has("stability", key)):
         return figures, None
-    repeated = cache("stability", key, lambda: marks.retrain(task.tasks[0]))
+    repeated = cache("stability", key, lambda: _stability(group.tasks[0]))
     return figures | {"stability": repeated["figures"]}, repeated["histories"]
+
+
+def _marks(task: Task, rows: np.ndarray) -> Results:
+    """The report's figures for a finished Indicator. MIG is measured on `rows`."""
+    beta, results, _ = task.outcome(marking.INDICATOR)
+    figures = {
+        "lambda": results["lambda"],
+        "calibrated_lambda": results["calibrated_lambda"],
+        "beta": np.abs(beta).tolist(),
+        "active_dims": active(np.array(results["kl"])),
+        "kept_by_psi": {f"{psi:g}": by_psi(beta, psi) for psi in _PSIS},
+    }
+    if task.config.encoder.source is None:
+        figures["objective"] = task.config.autoencoder.objective
+    factors = task.corpus().dataset.annotations.factors
+    if factors is not None and np.ptp(factors[rows], axis=0).any():
+        figures["mig"] = metrics.mutual_information_gap(task.codes(rows), factors[rows])
+    return figures
+
+
+def _stability(task: Task) -> Results:
+    """The Indicator on three disjoint thirds of the training data, each from a random start.
+
+    Returns `figures` for the report, and `histories` of (subsets, lines, 1 + latent): the step and
+    each |beta|.
+    """
+    problem = marking.calibrated_problem(task)[0].replace(start=None)
+    shuffled = np.random.default_rng(0).permutation(task.corpus().splits.train)
+    betas, histories = [], []
+    for index, rows in enumerate(np.array_split(shuffled, _SUBSETS)):
+        with tempfile.TemporaryDirectory() as scratch:
+            loop = Loop(f"indicator on subset {index + 1}", Path(scratch))
+            betas.append(marking.fit(task, problem, rows, task.seed(f"subset {index}"), loop))
+            lines = read_metrics(Path(scratch))
+        histories.append([[line["step"], *np.abs(line["beta"])] for line in lines])
+    kept = {f"{psi:g}": [by_psi(beta, psi) for beta in betas] for psi in _PSIS}
+    agreement = {
+        psi: np.mean([metrics.jaccard({*a}, {*b}) for a, b in itertools.combinations(sets, 2)])
+        for psi, sets in kept.items()
+        if any(sets)  # marking nothing three times is no agreement
+    }
+    figures = {"kept_by_psi": kept, "jaccard_by_psi": agreement}
+    return {"figures": figures, "histories": np.array(histories, np.float32)}

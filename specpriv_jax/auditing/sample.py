@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ FEWEST_TESTED = 2  # images of a class, below which a bootstrap has nothing to v
 _FEWEST_TO_CHOOSE = 5
 
 
-class Parts(NamedTuple):
+class Spans(NamedTuple):
     """Where each split lies among the sample's rows."""
 
     train: slice
@@ -41,12 +42,14 @@ class Attribute(NamedTuple):
 class Sample:
     """Some rows of each split, end to end. Every array of an audit follows `rows`.
 
-    A *place* is an index into `rows`.
+    A *place* is an index into `rows`. The `tasks` are the labels that uploads are meant to reveal,
+    and every other label is an attribute.
     """
 
     dataset: Dataset
     splits: Splits
     config: AuditConfig
+    tasks: Sequence[str] = ()
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
@@ -54,10 +57,10 @@ class Sample:
         return np.concatenate(self._chosen)
 
     @functools.cached_property
-    def parts(self) -> Parts:
+    def parts(self) -> Spans:
         """The places of each split."""
         ends = np.cumsum([0, *map(len, self._chosen)]).tolist()
-        return Parts(*map(slice, ends[:-1], ends[1:]))
+        return Spans(*map(slice, ends[:-1], ends[1:]))
 
     def places(self, part: slice) -> np.ndarray:
         """One of `parts` as an array."""
@@ -95,6 +98,36 @@ class Sample:
     def measurable(self) -> dict[str, Attribute]:
         """The labels with enough examples to train, choose and score an attacker."""
         return self._stacked[1]
+
+    @property
+    def attributes(self) -> list[str]:
+        """The measurable labels that are not tasks."""
+        return [name for name in self.measurable if name not in self.tasks]
+
+    @property
+    def with_classes(self) -> list[str]:
+        """The `attributes` that are not numbers."""
+        return [name for name in self.attributes if name in self.labels]
+
+    @property
+    def private(self) -> list[str]:
+        """The attributes for the paper's tables and figures."""
+        named = [name for name in self.config.private if name in self.with_classes]
+        return named or self.with_classes[:2]
+
+    @property
+    def truth(self) -> np.ndarray:
+        """The true classes (places, tasks)."""
+        return np.stack([self.labels[task].values for task in self.tasks], axis=1)
+
+    @property
+    def itemised(self) -> bool:
+        """Whether the report has `tasks` and `by_task`, as its schema asks for several tasks."""
+        return len(self.tasks) > 1
+
+    def tested(self, name: str) -> np.ndarray:
+        """A label's class for each test image."""
+        return self.labels[name].values[self.parts.test]
 
     @functools.cached_property
     def _chosen(self) -> Splits:

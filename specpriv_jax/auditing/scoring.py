@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -14,6 +14,7 @@ from specpriv_jax.auditing.attacks.contest import Choice, Evidence
 from specpriv_jax.auditing.report.schema import Leak, Pooled, Utility
 from specpriv_jax.auditing.sample import FEWEST_TESTED, Attribute, Sample
 from specpriv_jax.common import metrics
+from specpriv_jax.engine.records import Results
 
 POOLED_UPLOADS = 5
 _FEW_PEOPLE = 30  # in a class; with fewer, a bootstrap makes a lucky AUC look certain
@@ -24,22 +25,21 @@ Columns = Sequence[int] | np.ndarray
 class Scorer:
     """Scores evidence on the test images. All methods share its resamples, so they are paired.
 
-    Attributes:
-      attributes: The labels to report.
-      floor: The evidence from the task's answer alone. Without it, leaks are judged by chance.
+    The `floor` is the evidence from the task's answer alone. Without one, chance is the floor.
     """
 
     sample: Sample
-    attributes: Sequence[str]
     floor: Evidence | None = None
 
     def leakage(self, evidence: Evidence, *, is_floor: bool = False) -> dict[str, Leak]:
         """Every attribute's figures. The floor's own are never below chance."""
-        found: dict[str, Leak] = {}
-        for name in self.attributes:
-            found[name] = self._described(name)
-            if name in self.sample.measurable:
-                found[name] |= self._measured(name, evidence, is_floor)
+        sample = self.sample
+        names = [name for name in (*sample.labels, *sample.numbers) if name not in sample.tasks]
+        found = {name: self._described(name) for name in names}
+        for name in sample.attributes:
+            found[name] |= self._measured(name, evidence, is_floor)
+        for name, reason in sample.dataset.annotations.left_out.items():
+            found[name] = {"status": "not_measurable", "reason": f"Left out: {reason}."}
         return found
 
     def series(self, name: str, choice: Choice, resampled: bool = True) -> np.ndarray:
@@ -47,9 +47,12 @@ class Scorer:
         attribute = self.sample.measurable[name]
         return self._series(attribute, attribute.averaged, choice, resampled)
 
-    def floor_series(self, name: str) -> np.ndarray:
-        """The floor's `series`, or chance where that is higher."""
-        return self._floors[name]
+    @functools.cached_property
+    def floors(self) -> dict[str, np.ndarray]:
+        """The floor's `series` for each attribute, or chance where that is higher."""
+        choice = self.floor["by_label"] if self.floor else None
+        measurable = {name: self.sample.measurable[name] for name in self.sample.attributes}
+        return {k: self._at_least_chance(v, v.averaged, choice) for k, v in measurable.items()}
 
     def guesses(self, name: str, evidence: Evidence, *, balanced: bool) -> np.ndarray:
         """The attacker's class for each test image, for the best plain or `balanced` accuracy."""
@@ -60,6 +63,11 @@ class Scorer:
             return (scores[:, 0] > balanced * prior[0]).astype(int)
         chances = special.log_expit(scores) - balanced * special.log_expit(prior)
         return attribute.classes[chances.argmax(1)]
+
+    def majority_rate(self, name: str) -> float:
+        """The share of a label's commonest class among the test images."""
+        truth = self.sample.tested(name)
+        return metrics.majority_rate(truth[truth >= 0])
 
     def pooled_auc(self, name: str, evidence: Evidence) -> Pooled | None:
         """The AUC once the scores of several uploads of one person are averaged.
@@ -93,30 +101,24 @@ class Scorer:
         return intervals.bootstrap_weights(people, self.sample.config.resamples)
 
     @functools.cached_property
-    def _floors(self) -> dict[str, np.ndarray]:
-        choice = self.floor["by_label"] if self.floor else None
-        measurable = {k: v for k, v in self.sample.measurable.items() if k in self.attributes}
-        return {k: self._at_least_chance(v, v.averaged, choice) for k, v in measurable.items()}
-
-    @functools.cached_property
     def _tries(self) -> int:
         """How many figures of one method could be called a leak."""
-        return sum(1 + self._has_worst_class(name) for name in self._floors)
+        return sum(1 + self._has_worst_class(name) for name in self.floors)
 
     def _has_worst_class(self, name: str) -> bool:
         return name in self.sample.labels and len(self.sample.labels[name].classes) > 2
 
     def _described(self, name: str) -> Leak:
         sample, least = self.sample, self.sample.config.min_positives
+        lacking = name not in sample.measurable
         if name in sample.numbers:
             reason = f"It needs {least} known values in training and in test data, and must vary."
-            return {"status": "not_measurable", "reason": reason} if self._lacks(name) else {}
-        label = sample.labels[name]
-        tested = label.values[sample.parts.test]
+            return {"status": "not_measurable", "reason": reason} if lacking else {}
+        label, tested = sample.labels[name], sample.tested(name)
         counts = np.bincount(tested[tested >= 0], minlength=len(label.classes))
         positives = counts[1] if len(counts) == 2 else min(counts, default=0)
         described: Leak = {"n_positive": int(positives)}
-        if self._lacks(name):
+        if lacking:
             described["status"] = "not_measurable"
             described["reason"] = (
                 f"It needs {least} images with and without a class to learn from, some of each in "
@@ -130,32 +132,27 @@ class Scorer:
                 described["unmeasured_classes"] = [label.classes[index] for index in left_out]
         return described
 
-    def _lacks(self, name: str) -> bool:
-        return name not in self.sample.measurable
-
     def _measured(self, name: str, evidence: Evidence, is_floor: bool) -> Leak:
         attribute, choice = self.sample.measurable[name], evidence["by_label"]
-        floor = self._floors[name]
+        floor = self.floors[name]
         series = floor if is_floor else self.series(name, choice)
         figure = "r2" if attribute.numeric else "auc"
         found, leaks = self._compared(figure, series, floor, attribute, attribute.averaged)
-        found |= {"status": "measured", "attacker": str(choice["attacker"][attribute.averaged[0]])}
+        found |= {"status": "measured", "attacker": choice["attacker"][attribute.averaged[0]]}
         if self._has_worst_class(name):
             worst, class_leaks = self._worst_class(name, evidence["by_class"], is_floor)
             found, leaks = found | worst, leaks or class_leaks
         if not attribute.numeric:
-            truth = self.sample.labels[name].values[self.sample.parts.test]
+            truth = self.sample.tested(name)
             plain, balanced = (self.guesses(name, evidence, balanced=b) for b in (False, True))
             found["accuracy"] = utility(truth, plain)["accuracy"]
             found["balanced_accuracy"] = utility(truth, balanced)["balanced_accuracy"]
-            found["majority_rate"] = metrics.majority_rate(truth[truth >= 0])
+            found["majority_rate"] = self.majority_rate(name)
             if pooled := self.pooled_auc(name, evidence):
                 found["pooled"] = pooled
         return cast(Leak, found | {"leaks": leaks})
 
-    def _worst_class(
-        self, name: str, choice: Choice, is_floor: bool
-    ) -> tuple[dict[str, Any], bool]:
+    def _worst_class(self, name: str, choice: Choice, is_floor: bool) -> tuple[Results, bool]:
         """The class whose validation AUC is most surely above the floor's, scored on test data."""
         attribute, floor = self.sample.measurable[name], self.floor and self.floor["by_class"]
         people = self._people(attribute.columns, self.sample.parts.validation)
@@ -171,7 +168,7 @@ class Scorer:
         series = under if is_floor else self._series(attribute, column, choice)
         found, leaks = self._compared("worst_class_auc", series, under, attribute, column)
         found["worst_class"] = self.sample.labels[name].classes[attribute.classes[best]]
-        found["worst_class_attacker"] = str(choice["attacker"][column[0]])
+        found["worst_class_attacker"] = choice["attacker"][column[0]]
         return found, leaks
 
     def _compared(
@@ -181,7 +178,7 @@ class Scorer:
         floor: np.ndarray,
         attribute: Attribute,
         columns: Columns,
-    ) -> tuple[dict[str, Any], bool]:
+    ) -> tuple[Results, bool]:
         """The fields of one figure, and whether it is surely above the floor."""
         excess, least_spread = series - floor, 0.0
         if not attribute.numeric:
@@ -226,6 +223,15 @@ def utility(truth: np.ndarray, answers: np.ndarray) -> Utility:
     return {
         "accuracy": metrics.accuracy(truth, answers),
         "balanced_accuracy": metrics.balanced_accuracy(truth, answers),
+    }
+
+
+def mean_utility(sample: Sample, answers: np.ndarray) -> Utility:
+    """The mean over the tasks, for classes (test images, tasks)."""
+    each = list(map(utility, map(sample.tested, sample.tasks), answers.T))
+    return {
+        "accuracy": float(np.mean([one["accuracy"] for one in each])),
+        "balanced_accuracy": float(np.mean([one["balanced_accuracy"] for one in each])),
     }
 
 

@@ -10,10 +10,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from support import dataset_of, splits_of
 
 from specpriv_jax import SpecprivError
-from specpriv_jax.auditing.attacks import ATTACKERS, contest, identity, inversion, linear, views
+from specpriv_jax.auditing.attacks import ATTACKERS, contest, identity, inversion, linear, pixels
+from specpriv_jax.auditing.attacks.base import Reading, as_payload
 from specpriv_jax.auditing.attacks.estimator import as_attackers
-from specpriv_jax.auditing.attacks.table import Table
-from specpriv_jax.auditing.attacks.views import View
+from specpriv_jax.auditing.attacks.table import TableAttacker
 from specpriv_jax.auditing.report import summary
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.scoring import Scorer
@@ -26,7 +26,7 @@ SMALL = (780, 120, 60, 240)
 # Each new shape costs the MLP a compilation, and the others must find these leaks without it.
 QUICK = {name: attacker for name, attacker in ATTACKERS.items() if name != "mlp"}
 
-TABLE = {"table": Table()}
+TABLE = {"table": TableAttacker()}
 
 
 def sample_of(labels, people=None, sizes=SIZES, resamples=400):
@@ -41,13 +41,13 @@ def sample_of(labels, people=None, sizes=SIZES, resamples=400):
 
 def evidence_of(sample, uploads, attackers=QUICK):
     uploads = uploads[sample.rows]
-    seen, payload = views.of_values(sample, uploads), views.as_payload(uploads)
+    seen, payload = pixels.readings(sample, uploads), as_payload(uploads)
     return contest.attack(sample, seen, attackers, payload=payload, unseen=True)
 
 
 def leakage(sample, uploads, attackers=QUICK, floor=None):
     floor = None if floor is None else evidence_of(sample, floor[:, None])
-    scorer = Scorer(sample, [*sample.labels, *sample.numbers], floor)
+    scorer = Scorer(sample, floor)
     return scorer.leakage(evidence_of(sample, uploads, attackers))
 
 
@@ -178,7 +178,7 @@ def test_the_floor_never_counts_as_below_chance():
     secret = np.random.default_rng(0).random(COUNT) < 0.5
     sample = sample_of({"a": secret})
     floor = evidence_of(sample, (secret ^ (np.arange(COUNT) >= COUNT - SIZES[-1]))[:, None])
-    scorer = Scorer(sample, ["a"], floor)
+    scorer = Scorer(sample, floor)
     assert scorer.series("a", floor["by_label"])[0] == 0
     assert scorer.leakage(floor, is_floor=True)["a"]["auc"] == 0.5
     blank = scorer.leakage(evidence_of(sample, np.zeros((COUNT, 1))))["a"]
@@ -201,7 +201,7 @@ def test_excess_intervals_are_paired():
     secret = rng.random(COUNT) < 0.5
     sample = sample_of({"a": secret})
     evidence = judged(sample, rng.normal(secret)[:, None])
-    found = Scorer(sample, ["a"], evidence).leakage(evidence)["a"]
+    found = Scorer(sample, evidence).leakage(evidence)["a"]
     assert found["excess_auc_ci"] == [0, 0]
     assert found["auc_ci"][1] - found["auc_ci"][0] > 0.03
 
@@ -219,7 +219,7 @@ def test_each_accuracy_is_taken_at_its_own_best_decision():
 def test_pooling_uploads_of_one_person_leaks_more():
     rng, people = np.random.default_rng(0), np.arange(COUNT) // 5
     sample = sample_of({"a": people % 2}, people)
-    pooled = Scorer(sample, ["a"]).pooled_auc("a", judged(sample, rng.normal(people % 2)[:, None]))
+    pooled = Scorer(sample).pooled_auc("a", judged(sample, rng.normal(people % 2)[:, None]))
     assert pooled["single_auc"] == pytest.approx(0.760, abs=0.04)  # Phi(1 / sqrt(2))
     assert pooled["auc"] == pytest.approx(0.943, abs=0.04)  # Phi(sqrt(5 / 2))
 
@@ -248,7 +248,7 @@ def test_scikit_learn_estimators_attack_the_columns_that_they_suit():
 
 
 def test_faulty_attackers_are_refused():
-    class Short(Table):
+    class Short(TableAttacker):
         def decision_function(self, uploads):
             return np.zeros(3)
 
@@ -261,7 +261,9 @@ def test_faulty_attackers_are_refused():
             as_attackers(given_)
     sample = sample_of({"a": np.arange(COUNT) % 2})
     with pytest.raises(SpecprivError, match=r"'short' gave scores of shape \(3,\)"):
-        contest.attack(sample, [View("", np.zeros((COUNT, 1)))], as_attackers({"short": Short()}))
+        contest.attack(
+            sample, [Reading("", np.zeros((COUNT, 1)))], as_attackers({"short": Short()})
+        )
 
 
 def test_reidentification():

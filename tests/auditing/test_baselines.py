@@ -8,6 +8,7 @@ import pytest
 from support import dataset_of, splits_of
 
 from specpriv_jax import Task
+from specpriv_jax.auditing.attacks import learning
 from specpriv_jax.auditing.cache import Cache
 from specpriv_jax.auditing.methods import defences, filters, pan, releases
 from specpriv_jax.auditing.methods.base import Server
@@ -21,6 +22,7 @@ from specpriv_jax.settings.audit import AuditConfig
 from specpriv_jax.settings.data import DataConfig
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.task_model import TaskModelConfig
+from specpriv_jax.settings.training import OptimizerConfig
 
 SIDE, SIZES = 8, (400, 50, 50, 200)
 
@@ -32,7 +34,9 @@ def halves():
     columns = np.repeat(np.stack([task, secret], 1), SIDE // 2, axis=1)
     images = np.uint8(100 + 50 * np.tile(columns[:, None, :, None], (1, SIDE, 1, 1)))
     dataset = dataclasses.replace(dataset_of({"task": task, "secret": secret}), images=images)
-    return Sample(dataset, splits_of(*SIZES), AuditConfig(cloak_steps=200, cnn_steps=60))
+    return Sample(
+        dataset, splits_of(*SIZES), AuditConfig(cloak_steps=200, cnn_steps=60, pan={}), ["task"]
+    )
 
 
 def left_is_bright(_, images):
@@ -47,8 +51,8 @@ def test_cloak_keeps_the_pixels_that_the_task_needs_and_suppresses_the_rest(halv
 
     task = halves.labels["task"].values
     server = Server(ask, networks, lambda rows: task[rows, None])
-    method = Baselines(halves, server, ["task"], [], Cache()).cloaked(0.03)
-    varies = method.pictures(halves.places(halves.parts.test)).std(0) > 0
+    method = Baselines(halves, server, Cache()).cloaked(0.03)
+    varies = method.pictures.at(halves.places(halves.parts.test)).std(0) > 0
     assert varies[:, SIDE // 2 :].mean() < varies[:, : SIDE // 2].mean() - 0.2
     assert not networks or not varies[:, SIDE // 2 :].any()  # an imitation heeds some of them
     assert np.mean(method.answers()[:, 0] == task[halves.parts.test]) > 0.9
@@ -58,10 +62,12 @@ def test_pans_encoder_descends_the_task_loss_and_ascends_the_other_two():
     """The first update's gradient, against finite differences of the paper's objective."""
     rng, weights = np.random.default_rng(0), np.float32([0.5, 0.3, 0.2])
     images, labels = rng.random((4, 4, 4, 1), np.float32), np.array([0, 1, 1, 0])
-    problem = pan.Problem(pan.Network(2, 2, 2), 10, weights, np.float32([1, 3]))
-    state = initialise(pan.init, problem, 0, images)
+    problem = pan.Problem(
+        pan.Pan(2, 2, 2), OptimizerConfig(momentum=0.5), 10, weights, np.float32([1, 3])
+    )
     batch = {"images": images, "task": labels, "private": 1 - labels}
-    stepped, found = jax.jit(pan.step)(problem, state, batch, jax.random.key(0))
+    state = initialise(learning.init, problem, 0, batch)
+    stepped, found = jax.jit(learning.step)(problem, state, batch, jax.random.key(0))
     momentum = optax.tree.get(stepped.optimizer, "mu")["params"]["Encoder_0"]
     gradient = jax.tree.map(lambda half: 2 * np.asarray(half), momentum)
     length = np.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)))
@@ -85,14 +91,14 @@ def test_pans_encoder_descends_the_task_loss_and_ascends_the_other_two():
 
 def test_filters_do_what_their_names_say():
     rng, flat = np.random.default_rng(0), np.zeros((200, 200, 1), np.float32)
-    assert filters.Gaussian(0.5)(flat, rng).var() == pytest.approx(0.5, rel=0.03)
-    assert np.abs(filters.Laplace(0.3)(flat, rng)).mean() == pytest.approx(0.3, rel=0.03)
+    assert filters.gaussian(0.5).change(flat, rng).var() == pytest.approx(0.5, rel=0.03)
+    assert np.abs(filters.laplace(0.3).change(flat, rng)).mean() == pytest.approx(0.3, rel=0.03)
     flat[100, 100] = 1
-    profile = filters.Blur(0.03)(flat, rng).sum((1, 2))
+    profile = filters.blur(0.03).change(flat, rng).sum((1, 2))
     assert np.sqrt(profile @ (np.arange(200) - 100) ** 2) == pytest.approx(6, rel=0.01)
     image = rng.random((12, 12, 3), np.float32)
     means = image.reshape(4, 3, 4, 3, 3).mean((1, 3)).repeat(3, 0).repeat(3, 1)
-    np.testing.assert_allclose(filters.Pixelate(4)(image, rng), means, atol=1e-6)
+    np.testing.assert_allclose(filters.pixelate(4).change(image, rng), means, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +116,7 @@ def test_an_address_gets_only_the_announced_pictures(halves, can_be_asked, is_re
         view, None, ask if can_be_asked else None, None, np.zeros(0), False, is_remote
     )
     server = releases.server_of([task_with(model)], may_contact=full)
-    baselines = Baselines(halves, server, ["task"], [], Cache())
+    baselines = Baselines(halves, server, Cache())
     assert sum(method.answers is not None for method in baselines) == asked * baselines.sent
     same = defences.defence(halves, "same", lambda images: images, server)
     assert not sent

@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from support import dataset_of, splits_of
 
 from specpriv_jax.auditing import cache
 from specpriv_jax.auditing.attacks import ATTACKERS
-from specpriv_jax.auditing.attacks.table import Table
+from specpriv_jax.auditing.attacks.table import TableAttacker
 from specpriv_jax.auditing.auditor import Auditor, Examination
 from specpriv_jax.auditing.cache import Cache
 from specpriv_jax.auditing.methods.base import Method
@@ -19,17 +20,17 @@ SAMPLE = Sample(dataset_of({"secret": SECRET}), splits_of(200, 50, 50, 100), Aud
 
 def merit(folder, key="same"):
     """The validation AUC of an upload that is the secret itself."""
-    auditor = Auditor(SAMPLE, [], cache=Cache.of(folder, SAMPLE))
+    auditor = Auditor(SAMPLE, cache=Cache.of(folder, SAMPLE))
     method = Method("upload", key, {}, lambda: np.float32(SECRET)[:, None])
-    return Examination(auditor, method).findings()["evidence"]["by_label"]["merit"][0]
+    return Examination(auditor, method).attacked()["evidence"]["by_label"]["merit"][0]
 
 
 def test_a_stronger_attacker_is_not_served_the_weaker_ones_result(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setitem(ATTACKERS, "table", Table(smoothing=1e30))
+        patch.setitem(ATTACKERS, "table", TableAttacker(smoothing=1e30))
         assert merit(tmp_path) == 0.5
     assert merit(tmp_path) == 1
-    monkeypatch.delattr(Table, "fit")
+    monkeypatch.delattr(TableAttacker, "fit")
     assert merit(tmp_path) == 1
     with pytest.raises(AttributeError):
         merit(tmp_path, key=None)
@@ -56,9 +57,25 @@ def test_every_cause_changes_the_key(tmp_path, monkeypatch):
     resampled = dataclasses.replace(SAMPLE, config=AuditConfig(resamples=20))
     assert Cache.of(tmp_path, resampled) == plain
     caches += [plain, Cache.of(tmp_path, SAMPLE, "another model")]
-    monkeypatch.setattr(cache, "_code", lambda: "edited")
+    monkeypatch.setattr(cache, "_code", lambda home: "edited")
     caches.append(Cache.of(tmp_path, SAMPLE))
     assert len({each.path("attack", "key") for each in caches}) == len(caches)
+
+
+@pytest.mark.parametrize(
+    "part", ["auditing/attacks", "client", "engine/backend", "nets", "paper", "phases", "releases"]
+)
+def test_an_edit_to_any_code_that_measures_changes_the_key(tmp_path, monkeypatch, part):
+    before = Cache.of(tmp_path, SAMPLE)
+    same, edited = (
+        shutil.copytree(cache._PACKAGE, tmp_path / name, ignore=shutil.ignore_patterns("*.pyc"))
+        for name in ("same", "edited")
+    )
+    module = max((edited / part).glob("*.py"))  # fails if the part has moved
+    module.write_text(module.read_text("utf-8") + "# edited\n", "utf-8")
+    for home, is_kept in ((same, True), (edited, False)):
+        monkeypatch.setattr(cache, "_PACKAGE", home)
+        assert (Cache.of(tmp_path, SAMPLE) == before) == is_kept
 
 
 def test_any_damage_to_a_file_gives_the_right_result(tmp_path):

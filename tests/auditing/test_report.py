@@ -10,8 +10,7 @@ from tiny_backbones import write_dinov2
 
 import specpriv_jax
 from specpriv_jax import SpecprivError
-from specpriv_jax.auditing import picture_attacks
-from specpriv_jax.auditing.attacks import contest
+from specpriv_jax.auditing.attacks import contest, learning
 from specpriv_jax.auditing.methods import baselines, filters
 from specpriv_jax.auditing.report import plots, summary
 from specpriv_jax.data import sprites
@@ -26,7 +25,7 @@ IMAGES, LABELS = np.stack(list(SOURCE.images())), SOURCE.annotations.labels
 @pytest.fixture(scope="module", autouse=True)
 def lighter(brief_attackers):
     """Fewer baselines of each kind."""
-    fewer = (*filters.NOISES[:2], filters.Blur(0.1), filters.Pixelate(6))
+    fewer = (*filters.NOISES[:2], filters.blur(0.1), filters.pixelate(6))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(filters, "NOISES", fewer[:2])
         patch.setattr(filters, "FILTERS", fewer)
@@ -150,7 +149,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(audited):
 def test_a_quick_evaluation_keeps_the_slow_parts_and_can_omit_images(audited, monkeypatch, capsys):
     out, report, _ = audited
     monkeypatch.delattr(contest, "attack")
-    monkeypatch.delattr(picture_attacks, "run_phase")
+    monkeypatch.delattr(learning, "run_phase")
     assert command("evaluate", out, "--no-images", "--json") == 0
     assert json.loads(capsys.readouterr().out) == report
     (page,) = out.glob("tasks/*/report.html")

@@ -12,6 +12,14 @@ _CHUNK_VALUES = 1 << 22
 Form = Literal["values", "searched", "features"]
 
 
+class Reading(NamedTuple):
+    """One way to look at the uploads, as numbers (places, width). The first one has no `name`."""
+
+    name: str
+    numbers: np.ndarray
+    form: Form = "values"
+
+
 class Traits(NamedTuple):
     """What an attacker is told of some uploads, to say whether it suits them.
 
@@ -94,6 +102,11 @@ def centred(labels: np.ndarray) -> np.ndarray:
 def count_distinct(uploads: np.ndarray) -> int:
     """How many rows differ in their bytes."""
     return len({hash(row.tobytes()) for row in uploads})
+
+
+def as_payload(values: np.ndarray) -> np.ndarray:
+    """The bytes (places, count) that values (places, width) take in memory."""
+    return np.ascontiguousarray(values).view(np.uint8)
 
 
 def _as_double(uploads: np.ndarray) -> np.ndarray:

@@ -7,9 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from specpriv_jax.auditing.attacks import views
-from specpriv_jax.auditing.attacks.base import Attacker, Traits, count_distinct
-from specpriv_jax.auditing.attacks.views import View
+from specpriv_jax.auditing.attacks import search
+from specpriv_jax.auditing.attacks.base import Attacker, Reading, Traits, count_distinct
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.common import metrics
 from specpriv_jax.errors import SpecprivError
@@ -22,7 +21,7 @@ class Choice(TypedDict):
 
     scores: np.ndarray  # (test images, columns)
     merit: np.ndarray  # (columns,): AUC or R^2 on validation data; -inf where none has tried
-    attacker: np.ndarray  # (columns,) names
+    attacker: list[str]  # each column's
 
 
 class Evidence(TypedDict):
@@ -34,36 +33,37 @@ class Evidence(TypedDict):
 
 def attack(
     sample: Sample,
-    seen: Sequence[View],
+    seen: Sequence[Reading],
     attackers: Mapping[str, Attacker],
     *,
     payload: np.ndarray | None = None,
     unseen: bool = False,
     names: Iterable[str] | None = None,
 ) -> Evidence:
-    """The strongest evidence that the `attackers` draw from any of the views `seen`.
+    """The strongest evidence that the `attackers` draw from any of the readings `seen`.
 
     Args:
-      payload: The uploads' bytes. With it, they and the first view are searched as well.
+      payload: The uploads' bytes. With it, they and the first reading are searched as well.
       unseen: Fits the attackers again on the holdout. A release can behave differently on images
         that it was fitted to, and those could hide what it gives away about new ones.
       names: The labels to attack, if not all.
     """
     wanted = [sample.measurable[name] for name in (sample.measurable if names is None else names)]
+    untried = np.full((len(held_places(sample)), sample.targets.shape[1]), np.nan, np.float32)
+    found = judge(sample, "none", untried)  # which any attacker beats
     if not wanted:
-        return no_evidence(sample)
+        return found
     columns = np.concatenate([attribute.columns for attribute in wanted])
     labels, parts = sample.targets[:, columns], {"": sample.parts.train}
     if unseen and len(sample.places(sample.parts.holdout)) >= _FEWEST_UNSEEN:
         parts["unseen"] = sample.parts.holdout
-    found = no_evidence(sample)
     for suffix, part in parts.items():
-        extra = [] if payload is None else views.searched(seen[0].numbers, payload, labels, part)
-        for view in (*seen, *extra):
-            for name, scores in _fit_each(sample, view, attackers, labels, part):
-                placed = np.full((len(scores), sample.targets.shape[1]), np.nan, np.float32)
+        extra = [] if payload is None else search.readings(seen[0].numbers, payload, labels, part)
+        for reading in (*seen, *extra):
+            for name, scores in _fit_each(sample, reading, attackers, labels, part):
+                placed = untried.copy()
                 placed[:, columns] = scores
-                title = "_".join(filter(None, (name, view.name, suffix)))
+                title = "_".join(filter(None, (name, reading.name, suffix)))
                 found = strongest([found, judge(sample, title, placed)])
     return found
 
@@ -85,7 +85,7 @@ def judge(sample: Sample, attacker: str, scores: np.ndarray) -> Evidence:
             if np.isfinite(scores[:, column]).all():
                 by_class[column] = figure(truth[known, column], checked[known, column])
         by_label[attribute.columns] = by_class[attribute.averaged].mean()
-    names, tested = np.full(truth.shape[1], attacker), np.nan_to_num(tested)
+    names, tested = [attacker] * truth.shape[1], np.nan_to_num(tested)
     return {
         "by_label": {"scores": tested, "merit": by_label, "attacker": names},
         "by_class": {"scores": tested, "merit": by_class, "attacker": names},
@@ -104,15 +104,9 @@ def credited(evidence: Evidence, source: str) -> Evidence:
     """The same evidence, with each attacker's name saying whose upload it came from."""
 
     def renamed(choice: Choice) -> Choice:
-        return choice | {"attacker": np.char.add(choice["attacker"], f" on {source}")}
+        return choice | {"attacker": [f"{name} on {source}" for name in choice["attacker"]]}
 
     return {"by_label": renamed(evidence["by_label"]), "by_class": renamed(evidence["by_class"])}
-
-
-def no_evidence(sample: Sample) -> Evidence:
-    """What any attacker beats."""
-    shape = (len(held_places(sample)), sample.targets.shape[1])
-    return judge(sample, "none", np.full(shape, np.nan, np.float32))
 
 
 def _better(first: Choice, second: Choice) -> Choice:
@@ -120,16 +114,20 @@ def _better(first: Choice, second: Choice) -> Choice:
     return {
         "scores": np.where(wins, second["scores"], first["scores"]),
         "merit": np.where(wins, second["merit"], first["merit"]),
-        "attacker": np.where(wins, second["attacker"], first["attacker"]),
+        "attacker": np.where(wins, second["attacker"], first["attacker"]).tolist(),
     }
 
 
 def _fit_each(
-    sample: Sample, view: View, attackers: Mapping[str, Attacker], labels: np.ndarray, part: slice
+    sample: Sample,
+    reading: Reading,
+    attackers: Mapping[str, Attacker],
+    labels: np.ndarray,
+    part: slice,
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """The name and the scores on `held_places` of each attacker that suits the view."""
-    learned, held = view.numbers[part], view.numbers[held_places(sample)]
-    traits = Traits(len(learned), learned.shape[1], count_distinct(learned), view.form)
+    """The name and the scores on `held_places` of each attacker that suits the reading."""
+    learned, held = reading.numbers[part], reading.numbers[held_places(sample)]
+    traits = Traits(len(learned), learned.shape[1], count_distinct(learned), reading.form)
     for name, attacker in attackers.items():
         if attacker.suits(traits):
             fresh = copy.deepcopy(attacker)

@@ -2,24 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from specpriv_jax.auditing.attacks import ATTACKERS
 from specpriv_jax.auditing.attacks.base import Attacker, Traits, is_numeric
 from specpriv_jax.errors import SpecprivError
 
-_SCORING = ("decision_function", "predict_proba", "predict")
+_CLASSIFYING = ("decision_function", "predict_proba")
+_SCORING = (*_CLASSIFYING, "predict")
 
 
 @dataclasses.dataclass
 class Estimator:
     """Fits a copy of `model` to each column: a classifier to classes, a regressor to numbers."""
 
-    model: Any
+    model: BaseEstimator
 
     def suits(self, traits: Traits) -> bool:
         """Any upload as it was sent, and any features."""
@@ -28,9 +29,7 @@ class Estimator:
     def fit(self, uploads: np.ndarray, labels: np.ndarray) -> Self:
         """See `Attacker.fit`."""
         self._columns, self._fitted = labels.shape[1], {}
-        classifies = hasattr(self.model, "decision_function") or hasattr(
-            self.model, "predict_proba"
-        )
+        classifies = any(hasattr(self.model, how) for how in _CLASSIFYING)
         for column in np.flatnonzero(is_numeric(labels) != classifies):
             known = ~np.isnan(labels[:, column])
             truth = labels[known, column]
@@ -50,7 +49,7 @@ class Estimator:
         return scores
 
 
-def as_attackers(given: Mapping[str, Any] | None) -> dict[str, Attacker]:
+def as_attackers(given: Mapping[str, Attacker | BaseEstimator] | None) -> dict[str, Attacker]:
     """Checks what was passed as `attackers=`. One without `suits` is taken for an estimator."""
     if not isinstance(given or {}, Mapping):
         raise SpecprivError('attackers must map names to attackers, as in {"svm": SVC()}.')

@@ -6,19 +6,20 @@ from typing import NotRequired, TypedDict
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin, r2_score
 
-from specpriv_jax.auditing.attacks import regression
+from specpriv_jax.auditing.attacks import learning
 from specpriv_jax.auditing.attacks.base import FEW_VALUES, Standardiser, chunks, count_distinct
 from specpriv_jax.auditing.attacks.linear import ridge
-from specpriv_jax.auditing.attacks.network import pad_columns
+from specpriv_jax.auditing.attacks.mlp import pad_columns
 from specpriv_jax.auditing.attacks.pixels import PixelBasis, as_bytes
 from specpriv_jax.auditing.report.schema import Inversion
 from specpriv_jax.auditing.sample import Sample
-from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.engine.loop import Loop
 from specpriv_jax.nets.layers import Mlp
+from specpriv_jax.settings.training import OptimizerConfig
 
 _MOST_STEPS, _MOST_EPOCHS, _BATCH, _MEASURED = 800, 12, 128, 2000
+_OPTIMIZER = OptimizerConfig(learning_rate=5e-3, weight_decay=0.05)
 
 
 class Inverted(TypedDict):
@@ -74,7 +75,7 @@ def regress(sample: Sample, uploads: np.ndarray, blocks: list[np.ndarray]) -> li
         deviations = (targets[train] - mean).astype(np.float64)
         weights, _ = ridge(inputs[train].astype(np.float64), deviations)
         linear = inputs @ weights.astype(np.float32) + mean
-        candidates = [linear, linear + _network(sample, pad_columns(inputs), targets - linear)]
+        candidates = [linear, linear + _network(pad_columns(inputs), targets - linear, train)]
     guesses, start = [], 0
     for block, size in zip(blocks, sizes, strict=True):
         columns = slice(start, start := start + block.shape[1])
@@ -92,11 +93,9 @@ def _means(uploads: np.ndarray, targets: np.ndarray, train: slice) -> np.ndarray
     return means[cells]
 
 
-def _network(sample: Sample, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    train = sample.places(sample.parts.train)
+def _network(inputs: np.ndarray, targets: np.ndarray, train: slice) -> np.ndarray:
     scale = targets[train].std() + 1e-9
-    steps = min(_MOST_STEPS, math.ceil(_MOST_EPOCHS * len(train) / _BATCH))
-    problem = regression.Problem(Mlp((256, 256), targets.shape[1]), steps)
-    feed = Feed({"inputs": inputs, "targets": targets / scale}, train, _BATCH, seed=0)
-    params = run_phase(regression, problem, feed, Loop(), inputs[:1])
-    return scale * map_rows(regression.predict, (problem, params), inputs)
+    steps = min(_MOST_STEPS, math.ceil(_MOST_EPOCHS * len(inputs[train]) / _BATCH))
+    problem = learning.Problem(Mlp((256, 256), targets.shape[1]), _OPTIMIZER, steps)
+    feed = learning.pairs(inputs[train], targets[train] / scale, _BATCH)
+    return scale * map_rows(learning.predict, learning.solve(problem, feed, Loop()), inputs)

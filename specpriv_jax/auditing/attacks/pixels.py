@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from sklearn.utils.extmath import randomized_svd
 
-from specpriv_jax.auditing.attacks.base import chunks
+from specpriv_jax.auditing.attacks.base import WIDE, Reading, Standardiser, chunks
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.data.splits import subsample
 
@@ -41,6 +41,15 @@ def fit(sample: Sample, pictures: Callable[[np.ndarray], np.ndarray]) -> PixelBa
         deviations = pictures(places[part]) / np.float32(255) - mean
         scores.append(deviations.reshape(-1, size) @ axes.T)
     return PixelBasis(mean, axes, np.concatenate(scores))
+
+
+def readings(sample: Sample, values: np.ndarray) -> list[Reading]:
+    """The values (places, width) as they are, and their principal components if they are wide."""
+    if values.shape[1] <= WIDE:
+        return [Reading("", values)]
+    standardise = Standardiser(values[sample.parts.train])
+    components = fit(sample, lambda places: standardise(values[places])).scores
+    return [Reading("", values), Reading("components", components)]
 
 
 def as_bytes(images: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ def named_lenses(sample: Sample, corpus: Corpus, framing: DataConfig) -> list[Le
 
 
 @dataclasses.dataclass(frozen=True)
-class Pretrained:
+class Lenses:
     """One or more networks, whose features lie side by side."""
 
     sample: Sample
@@ -73,24 +73,18 @@ class Pretrained:
     def of_pictures(self, pictures: Callable[[np.ndarray], np.ndarray], name: str) -> np.ndarray:
         """The features (places, width) of `pictures(places)`. Equal ones are embedded once."""
         count, slots, slot_of_place = len(self.sample.rows), dict[bytes, int](), []
-
-        def distinct() -> Iterator[list[np.ndarray]]:
-            batch = []
+        blocks, fresh = [], []
+        with progress(f"features of {name}", count, delay=10) as bar:
             for start in range(0, count, _CHUNK):
                 for picture in pictures(np.arange(start, min(start + _CHUNK, count))):
                     content = hashlib.sha256(picture.tobytes()).digest()
                     if content not in slots:
                         slots[content] = len(slots)
-                        batch.append(picture.copy())
+                        fresh.append(picture.copy())
                     slot_of_place.append(slots[content])
-                if batch and (len(batch) >= _CHUNK or start + _CHUNK >= count):
-                    yield batch
-                    batch = []
-
-        blocks = []
-        with progress(f"features of {name}", count, delay=10) as bar:
-            for batch in map(np.stack, distinct()):
-                each = [lens.embed(pixels.resized(batch, lens.shape)) for lens in self.lenses]
-                blocks.append(np.hstack(each))
-                bar.update(len(slot_of_place) - bar.n)
+                if fresh and (len(fresh) >= _CHUNK or start + _CHUNK >= count):
+                    batch, fresh = np.stack(fresh), []
+                    each = [lens.embed(pixels.resized(batch, lens.shape)) for lens in self.lenses]
+                    blocks.append(np.hstack(each))
+                    bar.update(len(slot_of_place) - bar.n)
         return np.concatenate(blocks)[slot_of_place]

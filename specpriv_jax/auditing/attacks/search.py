@@ -1,11 +1,18 @@
 """Finds the few values, bytes, bits or pairs of them in an upload that bear on the labels."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from specpriv_jax.auditing.attacks.base import Standardiser, centred, chunks
+from specpriv_jax.auditing.attacks.base import (
+    FEW_VALUES,
+    WIDE,
+    Reading,
+    Standardiser,
+    centred,
+    chunks,
+    count_distinct,
+)
 from specpriv_jax.data.splits import subsample
 
 _BINS, _MOST_ROWS, _MORE_THAN_VALUES = 8, 8000, 1.25
@@ -13,32 +20,17 @@ _EACH_COLUMN, _EACH_READING = 4, 96  # the most that are kept
 _PAIR_ROWS, _PAIR_WIDTH, _PAIR_PRODUCTS = 4000, 6000, 5e10
 
 
-@dataclasses.dataclass(frozen=True)
-class Findings:
-    """The places that a search picked in each reading of the upload."""
+def readings(
+    values: np.ndarray, payload: np.ndarray, labels: np.ndarray, part: slice
+) -> list[Reading]:
+    """What a search of the rows `part` finds in values (places, width) and their uint8 payload.
 
-    values: np.ndarray
-    bytes: np.ndarray  # only those that say more than any value
-    bits: np.ndarray
-    value_pairs: np.ndarray  # (pairs, 2)
-    bit_pairs: np.ndarray
-
-    def take(self, values: np.ndarray, payload: np.ndarray, fitted_on: slice) -> np.ndarray:
-        """(rows, findings). A pair gives the product of its two members in standard units."""
-        columns = [values[:, self.values], payload[:, self.bytes], _bits(payload, self.bits)]
-        for members in (
-            values[:, self.value_pairs.ravel()],
-            _bits(payload, self.bit_pairs.ravel()),
-        ):
-            if members.shape[1]:
-                scaled = Standardiser(members[fitted_on])(members)
-                columns.append(scaled[:, ::2] * scaled[:, 1::2])
-        return np.hstack(columns, dtype=np.float64)
-
-
-def search(values: np.ndarray, payload: np.ndarray, labels: np.ndarray) -> Findings:
-    """Searches values (rows, width) and the uint8 payload (rows, bytes) for the labels' columns."""
-    rows = subsample(np.arange(len(labels)), _MOST_ROWS)
+    A pair gives the product of its two members in standard units.
+    """
+    in_values, in_bytes = count_distinct(values[part]), count_distinct(payload[part])
+    if max(in_values, in_bytes) <= FEW_VALUES:
+        return [Reading("bytes", payload, "searched")] if in_bytes > in_values else []
+    rows = subsample(np.arange(part.start, part.stop), _MOST_ROWS)
     labels = labels[rows]
 
     def scan(matrix: np.ndarray, measure: Callable, probes: int) -> np.ndarray:
@@ -47,14 +39,22 @@ def search(values: np.ndarray, payload: np.ndarray, labels: np.ndarray) -> Findi
 
     of_values, of_bytes = scan(values, strengths, 1), scan(payload, strengths, 1)
     of_bytes *= of_bytes > _MORE_THAN_VALUES * of_values.max(0)  # an exponent repeats its value
-    few = subsample(np.arange(len(rows)), _PAIR_ROWS)
-    value_pairs = bit_pairs = np.zeros((0, 2), int)
+    telling_bytes = _strongest(of_bytes)
+    picked = np.hstack([values[:, _strongest(of_values)], payload[:, telling_bytes]])
+    columns = [picked, _bits(payload, _strongest(scan(payload, _bit_strengths, 8)))]
+    few, paired = subsample(np.arange(len(rows)), _PAIR_ROWS), []
     if _can_pair(values.shape[1], labels[few]):
-        value_pairs = _pairs(values[rows[few]], labels[few])
+        paired.append(values[:, _pairs(values[rows[few]], labels[few])])
     if _can_pair(8 * payload.shape[1], labels[few]):
-        bit_pairs = _pairs(np.unpackbits(payload[rows[few]], axis=1), labels[few])
-    bits = _strongest(scan(payload, _bit_strengths, 8))
-    return Findings(_strongest(of_values), _strongest(of_bytes), bits, value_pairs, bit_pairs)
+        bits = np.unpackbits(payload[rows[few]], axis=1)
+        paired.append(_bits(payload, _pairs(bits, labels[few])))
+    for members in filter(np.size, paired):
+        scaled = Standardiser(members[part])(members)
+        columns.append(scaled[:, ::2] * scaled[:, 1::2])
+    found = [Reading("searched", np.hstack(columns, dtype=np.float64), "searched")]
+    if values.shape[1] > WIDE or len(telling_bytes):  # the non-linear attackers have not seen these
+        found.append(Reading("picked", picked))
+    return [reading for reading in found if reading.numbers.size]
 
 
 def strengths(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ def _can_pair(width: int, labels: np.ndarray) -> bool:
 
 
 def _pairs(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each column, the two values whose product follows it most clearly, if any do."""
+    """End to end, each column's two values whose product follows it most clearly, if any do."""
     scaled = Standardiser(values)(values).clip(-3, 3)
     threshold, pairs = np.sqrt(4 * np.log(values.shape[1]) + 8), {}
     for target in _unit(centred(labels)).T:
@@ -116,7 +116,7 @@ def _pairs(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if products.max() > threshold:
             pairs[divmod(int(products.argmax()), len(products))] = products.max()
     clearest = sorted(pairs, key=pairs.__getitem__, reverse=True)[:_EACH_READING]
-    return np.array(clearest, int).reshape(-1, 2)
+    return np.array(clearest, int).ravel()
 
 
 def _bits(payload: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from specpriv_jax.auditing.attacks.base import Traits, is_numeric, prior_scores
 
 
 @dataclasses.dataclass
-class Table:
+class TableAttacker:
     """Each upload's tally starts with `smoothing` examples at the overall rate."""
 
     most_distinct: int = 1024

@@ -1,17 +1,42 @@
-"""One way to upload, as the audit sees it."""
+"""One way to upload, as the audit sees it, and the task models that it uploads to."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 
 from specpriv_jax.auditing.attacks import pixels
 from specpriv_jax.auditing.report.schema import MethodReport
 from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.engine.trees import PyTree
 
-Pictures = Callable[[np.ndarray], np.ndarray]
+Lazy = Callable[[], np.ndarray]
+ByRow = Callable[[np.ndarray], np.ndarray]  # gives a row for each of its argument's
+Classifier = Callable[[PyTree, Array], Array]  # (params, images) -> logits
 _CHUNK = 256
+
+
+class Imagery(NamedTuple):
+    """What the server has to look at.
+
+    Attributes:
+      at: The uint8 pictures, of any size, for the given places.
+      decoded: The server makes them from the upload, so they hold nothing more.
+      carrier: The picture of the carrier alone.
+      features: A pretrained network's features (places, width), where they are already at hand.
+    """
+
+    at: ByRow
+    decoded: bool = False
+    carrier: Lazy | None = None
+    features: Lazy | None = None
+
+    def framed(self, sample: Sample, places: np.ndarray) -> np.ndarray:
+        """The pictures in the shape of the data set's images."""
+        shape = sample.dataset.images.shape[1:]
+        return in_chunks(lambda part: pixels.resized(self.at(part), shape), places)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +48,7 @@ class Method:
       facts: What the report says of it without measuring.
       uploads: Numbers (places, width) for the attackers.
       payload: The uint8 bytes (places, count) that travel, to be searched.
-      features: A pretrained network's features (places, width), where they are already at hand.
       answers: The server's classes (test images, tasks).
-      pictures: The uint8 pictures, of any size, that the server has for the given places.
-      decoded: The server makes the pictures from the upload, so they hold nothing more.
-      carrier: The picture of the carrier alone.
       hide: The attributes that it is meant to hide.
       fitted: It learned from the training images, so it may treat others differently.
       shared: The uploads are the same for every task of the run.
@@ -37,24 +58,14 @@ class Method:
     name: str
     key: object
     facts: MethodReport
-    uploads: Callable[[], np.ndarray]
-    payload: Callable[[], np.ndarray] | None = None
-    features: Callable[[], np.ndarray] | None = None
-    answers: Callable[[], np.ndarray] | None = None
-    pictures: Pictures | None = None
-    decoded: bool = False
-    carrier: Callable[[], np.ndarray] | None = None
+    uploads: Lazy
+    payload: Lazy | None = None
+    answers: Lazy | None = None
+    pictures: Imagery | None = None
     hide: tuple[str, ...] = ()
     fitted: bool = True
     shared: bool = False
     from_image: bool = True
-
-    def framed(self, sample: Sample, places: np.ndarray) -> np.ndarray:
-        """`pictures` in the shape of the data set's images."""
-        assert self.pictures is not None
-        shape = sample.dataset.images.shape[1:]
-        parts = np.split(places, range(_CHUNK, len(places), _CHUNK))
-        return np.concatenate([pixels.resized(self.pictures(part), shape) for part in parts])
 
 
 class Server(NamedTuple):
@@ -68,18 +79,16 @@ class Server(NamedTuple):
       sees_originals: Whether those come from the photos, and not from the data set's small images.
     """
 
-    ask: Callable[[np.ndarray], np.ndarray] | None
-    networks: tuple[tuple[Callable[[Any, Any], Any], Any], ...]
-    answers: Callable[[np.ndarray], np.ndarray]
+    ask: ByRow | None
+    networks: tuple[tuple[Classifier, PyTree], ...]
+    answers: ByRow
     sees_originals: bool = False
 
 
-def of_pictures(
-    sample: Sample, name: str, key: object, params: dict[str, Any], pictures: Pictures
-) -> Method:
-    """A method that sends pictures like the data set's. They enter as principal components."""
-    facts: MethodReport = {"params": params, "upload_bytes": sample.dataset.images[0].size}
-    return Method(name, key, facts, lambda: pixels.fit(sample, pictures).scores, pictures=pictures)
+def in_chunks(function: ByRow, rows: np.ndarray) -> np.ndarray:
+    """`function(rows)`, a few at a time."""
+    parts = np.split(rows, range(_CHUNK, len(rows), _CHUNK))
+    return np.concatenate([function(part) for part in parts])
 
 
 def one_hot(classes: np.ndarray) -> np.ndarray:

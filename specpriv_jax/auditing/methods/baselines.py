@@ -2,38 +2,39 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-import jax
 import numpy as np
 
-from specpriv_jax.auditing.attacks import heads
-from specpriv_jax.auditing.attacks.pixels import as_bytes
+from specpriv_jax.auditing.attacks import learning, pixels
 from specpriv_jax.auditing.cache import Cache
 from specpriv_jax.auditing.methods import cloak, filters, pan
-from specpriv_jax.auditing.methods.base import Method, Server, of_pictures
+from specpriv_jax.auditing.methods.base import (
+    ByRow,
+    Classifier,
+    Imagery,
+    Method,
+    Server,
+    in_chunks,
+)
+from specpriv_jax.auditing.report.schema import MethodReport
 from specpriv_jax.auditing.sample import Sample
-from specpriv_jax.engine.feed import Feed
-from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.records import Settings
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.nets.classifiers import Cnn
 from specpriv_jax.settings.audit import PanWeights
-from specpriv_jax.settings.training import OptimizerConfig
 
 CLOAK_WEIGHTS = (0.03, 0.3)
-_BATCH, _CHUNK, _IMITATION_WIDTHS = 64, 256, (16, 32, 48, 64)
+_IMITATION_WIDTHS = (16, 32, 48, 64)
 
 
 @dataclasses.dataclass(frozen=True)
 class Baselines:
-    """Makes each baseline for these `tasks`. PAN hides each of the `private` attributes in turn."""
+    """Makes each baseline for the sample's tasks. PAN hides each private attribute in turn."""
 
     sample: Sample
     server: Server
-    tasks: Sequence[str]
-    private: Sequence[str]
     cache: Cache
 
     def __iter__(self) -> Iterator[Method]:
@@ -44,7 +45,7 @@ class Baselines:
             yield self.filtered(change)
         for weight in CLOAK_WEIGHTS:
             yield self.cloaked(weight)
-        for private in self.private if len(self.tasks) == 1 else ():  # PAN has one task head
+        for private in () if self.sample.itemised else self.sample.private:  # PAN has one task head
             for weights in self.sample.config.pan.values():
                 yield self.adversarial(private, weights)
 
@@ -56,109 +57,63 @@ class Baselines:
     def filtered(self, change: filters.Filter) -> Method:
         """Noise, a blur or pixelation."""
         params = change.params(self.sample.dataset.images.shape[1:])
-        make = functools.partial(filters.filtered, self.sample, change)
-        method = self._sent_to_server(change.name, params, make)
+        method = self._sent_to_server(
+            change.name, params, lambda x: change.pictures(self.sample, x)
+        )
         if "values" in params:
             method.facts["upload_bytes"] = params["values"]
         return dataclasses.replace(method, fitted=False, shared=True)
 
     def cloaked(self, noise_weight: float) -> Method:
         """Cloak, trained against the task models, or imitations where those give no gradients."""
-        name = f"cloak_{noise_weight:g}"
-        learned = functools.cache(
-            lambda: self.cache("cloak", name, lambda: self._train_cloak(name, noise_weight))
-        )
+        sample, name = self.sample, f"cloak_{noise_weight:g}"
 
-        def make(places: np.ndarray) -> np.ndarray:
-            images = self.sample.images(places) / np.float32(255)
-            generators = [np.random.default_rng(place) for place in places.tolist()]
-            draws = np.stack([g.standard_normal(images.shape[1:], np.float32) for g in generators])
-            sifted = cloak.sift(learned()["params"], learned()["suppressed"], images, draws)
-            return as_bytes(np.asarray(sifted))
+        def train() -> PyTree:
+            server = self.server._replace(networks=self.server.networks or self._imitations)
+            return cloak.train(sample, server, noise_weight, name)
 
+        learned = functools.cache(lambda: self.cache("cloak", name, train))
         against = "the task model" if self.server.networks else "an imitation"
-        return self._sent_to_server(name, {"noise_weight": noise_weight, "against": against}, make)
+        params = {"noise_weight": noise_weight, "against": against}
+        return self._sent_to_server(name, params, lambda at: cloak.pictures(sample, learned(), at))
 
     def adversarial(self, private: str, weights: PanWeights) -> Method:
         """PAN. It answers with its own task head."""
         sample, values = self.sample, dataclasses.astuple(weights)
         name = f"pan_{private}_{'_'.join(f'{value:g}' for value in values)}"
-
-        @functools.cache
-        def outputs() -> tuple[np.ndarray, np.ndarray]:
-            trained = self._train_pan(name, private, values)
-            return map_rows(pan.apply, trained, sample.dataset.images, sample.rows)
-
+        file = self.cache.path("pan", [name, values])
+        loop = Loop(name, file and file.with_suffix(""))
+        outputs = functools.cache(lambda: pan.outputs(sample, private, values, loop))
         epochs = sample.config.pan_epochs
         params = {"hides": private, "weights": dataclasses.asdict(weights), "epochs": epochs}
-        method = of_pictures(sample, name, [name, values], params, lambda at: outputs()[0][at])
+        method = self._of_pictures(name, [name, values], params, lambda at: outputs()[0][at])
         return dataclasses.replace(method, answers=lambda: outputs()[1][sample.parts.test, None])
 
-    def _sent_to_server(
-        self, name: str, params: dict[str, Any], make: Callable[[np.ndarray], np.ndarray]
-    ) -> Method:
+    def _of_pictures(self, name: str, key: object, params: Settings, at: ByRow) -> Method:
+        """A method that sends pictures like the data set's. They enter as principal components."""
+        sample = self.sample
+        facts: MethodReport = {"params": params, "upload_bytes": sample.dataset.images[0].size}
+        return Method(name, key, facts, lambda: pixels.fit(sample, at).scores, pictures=Imagery(at))
+
+    def _sent_to_server(self, name: str, params: Settings, make: ByRow) -> Method:
         sample, ask = self.sample, self.server.ask
-
-        def in_chunks(places: np.ndarray) -> np.ndarray:
-            parts = np.split(places, range(_CHUNK, len(places), _CHUNK))
-            return np.concatenate([make(part) for part in parts])
-
-        everything = functools.cache(lambda: in_chunks(np.arange(len(sample.rows))))
-        method = of_pictures(sample, name, name, params, lambda places: everything()[places])
+        everything = functools.cache(lambda: in_chunks(make, np.arange(len(sample.rows))))
+        method = self._of_pictures(name, name, params, lambda places: everything()[places])
         if ask is None:
             return method
         test = sample.places(sample.parts.test)
-        return dataclasses.replace(method, answers=lambda: ask(in_chunks(test)))
-
-    def _train_cloak(self, name: str, noise_weight: float) -> dict[str, Any]:
-        sample, rows = self.sample, self.sample.rows[self.sample.parts.train]
-        models, weights = zip(*(self.server.networks or self._imitations), strict=True)
-        answers = np.zeros((len(sample.dataset.images), len(models)), np.int32)
-        answers[rows] = self.server.answers(rows)
-        columns = {"images": sample.dataset.images, "answers": answers}
-        feed = Feed(columns, rows, _BATCH, seed=0, balance=answers[rows, 0])
-        nothing = np.zeros(sample.dataset.images.shape[1:], bool)
-        steps = math.ceil(sample.config.cloak_steps / 2)
-        first = cloak.Problem(steps, models, weights, np.float32(noise_weight), nothing, np.True_)
-        params = run_phase(cloak, first, feed, Loop(f"{name}: noise"))
-        suppressed = np.asarray(cloak.deviations(params) > cloak.SUPPRESSED_ABOVE)
-        second = first.replace(suppressed=suppressed, learns_noise=np.False_)
-        params = run_phase(cloak, second, feed, Loop(f"{name}: constants"), params)
-        return {"params": params, "suppressed": suppressed}
+        return dataclasses.replace(method, answers=lambda: ask(in_chunks(make, test)))
 
     @functools.cached_property
-    def _imitations(self) -> Sequence[tuple[Callable[[Any, jax.Array], jax.Array], Any]]:
+    def _imitations(self) -> tuple[tuple[Classifier, PyTree], ...]:
         """For each task, a small CNN that learns the task model's answers."""
-        sample, places = self.sample, self.sample.places(self.sample.parts.train)
-        images, found = sample.images(places), []
-        optimizer = OptimizerConfig("muon", 4e-3, weight_decay=0.05)
-        for task, answers in zip(
-            self.tasks, self.server.answers(sample.rows[places]).T, strict=True
-        ):
-            classes = len(sample.labels[task].classes)
-            labels = np.eye(classes, dtype=np.float32)[answers]
-            network = Cnn(_IMITATION_WIDTHS, classes)
-            problem = heads.problem(network, optimizer, sample.config.cnn_steps, labels)
-            feed = Feed({"inputs": images, "targets": labels}, places, _BATCH, seed=0)
-            params = run_phase(heads, problem, feed, Loop(f"imitation of {task}"), images[:1])
-            found.append((heads.scores, (problem, params)))
-        return found
-
-    def _train_pan(self, name: str, private: str, weights: tuple[float, ...]) -> tuple[Any, Any]:
-        sample, config = self.sample, self.sample.config
-        task, hidden = (sample.dataset.labels[label] for label in (self.tasks[0], private))
-        rows = np.setdiff1d(sample.splits.train, sample.rows[sample.parts.validation])
-        rows = rows[(task.values[rows] >= 0) & (hidden.values[rows] >= 0)]
-        counts = np.bincount(hidden.values[rows], minlength=len(hidden.classes))
-        problem = pan.Problem(
-            pan.Network(config.pan_width, len(task.classes), len(hidden.classes)),
-            math.ceil(config.pan_epochs * len(rows) / _BATCH),
-            np.array(weights, np.float32),
-            (counts.mean() / np.maximum(counts, 1)).astype(np.float32),
-        )
-        images = sample.dataset.images
-        columns = {"images": images, "task": task.values, "private": hidden.values}
-        feed = Feed(columns, rows, _BATCH, seed=0, balance=task.values[rows])
-        folder = self.cache.path("pan", [name, weights])
-        loop = Loop(name, folder and folder.with_suffix(""))
-        return problem, run_phase(pan, problem, feed, loop, np.asarray(images[:1]))
+        sample, steps, found = self.sample, self.sample.config.cnn_steps, []
+        images = sample.images(sample.parts.train)
+        answers = self.server.answers(sample.rows[sample.parts.train])
+        for task, answered in zip(sample.tasks, answers.T, strict=True):
+            labels = np.eye(len(sample.labels[task].classes), dtype=np.float32)[answered]
+            network = Cnn(_IMITATION_WIDTHS, labels.shape[1])
+            problem = learning.Heads.of(network, learning.CNN_OPTIMIZER, steps, labels)
+            feed = learning.pairs(images, labels, learning.IMAGE_BATCH)
+            found.append(learning.solve(problem, feed, Loop(f"imitation of {task}")))
+        return tuple((learning.predict, solved) for solved in found)

@@ -1,89 +1,111 @@
-"""The phase of the Cloak baseline (Mireshghallah et al., WWW 2021).
+"""The Cloak baseline (Mireshghallah et al., WWW 2021).
 
 Cloak first learns, for each pixel, the most noise that the frozen task model bears. It then
 replaces the noisiest pixels by constants, which it learns in a second pass. A batch holds `images`
 and the task models' `answers` (n, tasks).
 """
 
-from collections.abc import Callable
-from typing import Any
+import math
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
+from jax import Array
 
-from specpriv_jax.engine import devices, optimizers
-from specpriv_jax.engine.backend.slicing import sliced_mean
-from specpriv_jax.engine.optimizers import Metrics, State
+from specpriv_jax.auditing.attacks import learning
+from specpriv_jax.auditing.attacks.pixels import as_bytes
+from specpriv_jax.auditing.methods.base import Classifier, Server
+from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.engine import devices
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.trees import Arrays, Params, PyTree
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.settings.training import OptimizerConfig
 
-Array = jax.Array
-Values = Array | np.ndarray
-Params = dict[str, Any]
 MOST_NOISE, SUPPRESSED_ABOVE = 1.0, 0.8  # standard deviations, for pixels in [0, 1]
 _OPTIMIZER = OptimizerConfig(learning_rate=0.1, weight_decay=0.0)
 _SHIFT_RATE, _QUIET = 0.1, -3.0  # shifts move more slowly than noise, which starts small
 
 
-class Problem(struct.PyTreeNode):
-    """Each task's frozen model is a function (params, images) -> logits, with its `weights`. Only
-    the second pass has any `suppressed` pixels."""
+class Sieve(nn.Module):
+    """A noise, a shift and a constant for each pixel. It starts with little noise and no shift."""
 
-    steps: int = struct.field(pytree_node=False)
-    models: tuple[Callable[[Any, Array], Array], ...] = struct.field(pytree_node=False)
-    weights: tuple[Any, ...]
+    @nn.compact
+    def __call__(self, images: Arrays, draws: Arrays, suppressed: Arrays) -> Array:
+        """The uploads, in [0, 1], for images and standard normal draws of the same shape."""
+        noise = self.param("noise", nn.initializers.constant(_QUIET), suppressed.shape)
+        shift = self.param("shift", nn.initializers.zeros, suppressed.shape)
+        constant = self.param("constant", nn.initializers.zeros, suppressed.shape)
+        noisy = images + _SHIFT_RATE * shift[None] + _deviations(noise)[None] * draws
+        return jnp.where(suppressed[None], jax.nn.sigmoid(constant)[None], noisy.clip(0, 1))
+
+
+class Problem(learning.Problem):
+    """Each task has a frozen model and its `weights`. The first pass has no `suppressed` pixels."""
+
+    models: tuple[Classifier, ...] = struct.field(pytree_node=False)
+    weights: tuple[PyTree, ...]
     noise_weight: Array | np.floating
-    suppressed: Array | np.ndarray  # bool, in the shape of an image
+    suppressed: Arrays  # bool, in the shape of an image
     learns_noise: Array | np.bool_
 
+    def start(self, key: Array, example: learning.Batch) -> PyTree:
+        return self.network.init(key, example["images"], example["images"], self.suppressed)
 
-def init(problem: Problem, key: Array, start: Params | None = None) -> State:
-    """Little noise and no shift, or the first pass's outcome."""
-    zeros = jnp.zeros(problem.suppressed.shape)
-    params = start or {"noise": zeros + _QUIET, "shift": zeros, "constant": zeros}
-    return optimizers.start(optimizers.build(_OPTIMIZER, problem.steps), params)
-
-
-def step(
-    problem: Problem,
-    state: State,
-    batch: dict[str, Array],
-    key: Array,
-    axis_name: str | None = None,
-) -> tuple[State, Metrics]:
-    """One update on the tasks' cross-entropy, less the weighted log of the mean variance."""
-    draws = devices.draw(jax.random.normal, key, batch["images"].shape, axis_name)
-
-    def errors(params: Params, part: dict[str, Array]) -> Array:
-        pictures = sift(params, problem.suppressed, as_float(part["images"]), part["draws"])
+    def errors(self, params: Params, batch: learning.Batch) -> Array:
+        images = as_float(batch["images"])
+        pictures: PyTree = self.network.apply(params, images, batch["draws"], self.suppressed)
         entropy = optax.softmax_cross_entropy_with_integer_labels
         each = [
-            entropy(model(problem.weights[task], pictures), part["answers"][:, task])
-            for task, model in enumerate(problem.models)
+            entropy(model(self.weights[task], pictures), batch["answers"][:, task])
+            for task, model in enumerate(self.models)
         ]
         return jnp.mean(jnp.stack(each), 0)
 
-    def loss(params: Params) -> tuple[Array, None]:
-        fixed = jax.lax.stop_gradient(params["noise"])
-        params = params | {"noise": jnp.where(problem.learns_noise, params["noise"], fixed)}
-        error = sliced_mean(lambda part: errors(params, part), batch | {"draws": draws})
-        return error - problem.noise_weight * jnp.log(jnp.mean(deviations(params) ** 2)), None
+    def loss(
+        self, params: Params, batch: learning.Batch, key: Array, axis_name: str | None
+    ) -> Array:
+        """The tasks' cross-entropy, less the weighted log of the mean variance."""
+        draws = devices.draw(jax.random.normal, key, batch["images"].shape, axis_name)
+        noise = params["params"]["noise"]
+        noise = jnp.where(self.learns_noise, noise, jax.lax.stop_gradient(noise))
+        params = {"params": params["params"] | {"noise": noise}}
+        error = super().loss(params, batch | {"draws": draws}, key, axis_name)
+        return error - self.noise_weight * jnp.log(jnp.mean(_deviations(noise) ** 2))
 
-    optimizer = optimizers.build(_OPTIMIZER, problem.steps)
-    state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)
-    return state, {"loss": value}
+
+def train(sample: Sample, server: Server, noise_weight: float, name: str) -> Params:
+    """The `params` of a sieve against the server's networks, and its `suppressed` pixels."""
+    images, rows = sample.dataset.images, sample.rows[sample.parts.train]
+    models, weights = zip(*server.networks, strict=True)
+    answers = np.zeros((len(images), len(models)), np.int32)
+    answers[rows] = server.answers(rows)
+    columns = {"images": images, "answers": answers}
+    feed = Feed(columns, rows, learning.IMAGE_BATCH, seed=0, balance=answers[rows, 0])
+    steps, nothing = math.ceil(sample.config.cloak_steps / 2), np.zeros(images.shape[1:], bool)
+    first = Problem(
+        Sieve(), _OPTIMIZER, steps, models, weights, np.float32(noise_weight), nothing, np.True_
+    )
+    _, params = learning.solve(first, feed, Loop(f"{name}: noise"))
+    suppressed = np.asarray(_deviations(params["params"]["noise"]) > SUPPRESSED_ABOVE)
+    second = first.replace(suppressed=suppressed, learns_noise=np.False_)
+    _, params = learning.solve(second, feed, Loop(f"{name}: constants"), params)
+    return {"params": params, "suppressed": suppressed}
 
 
-def deviations(params: Params) -> Array:
+def pictures(sample: Sample, learned: Params, places: np.ndarray) -> np.ndarray:
+    """The uint8 uploads under what `train` gave. Noise depends only on the place."""
+    images = sample.images(places) / np.float32(255)
+    generators = [np.random.default_rng(place) for place in places.tolist()]
+    draws = np.stack([g.standard_normal(images.shape[1:], np.float32) for g in generators])
+    sifted = Sieve().apply(learned["params"], images, draws, learned["suppressed"])
+    return as_bytes(np.asarray(sifted))
+
+
+def _deviations(noise: Array) -> Array:
     """The noise's standard deviation at each pixel."""
-    return MOST_NOISE * jax.nn.sigmoid(params["noise"])
-
-
-def sift(params: Params, suppressed: Values, images: Values, draws: Values) -> Array:
-    """The uploads, in [0, 1], for images and standard normal draws (n, size, size, channels)."""
-    noisy = images + _SHIFT_RATE * params["shift"][None] + deviations(params)[None] * draws
-    constant = jax.nn.sigmoid(params["constant"])
-    return jnp.where(suppressed[None], constant[None], noisy.clip(0, 1))
+    return MOST_NOISE * jax.nn.sigmoid(noise)

@@ -2,18 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from specpriv_jax.auditing.attacks.base import WIDE
+from specpriv_jax.auditing.attacks.base import WIDE, as_payload
 from specpriv_jax.auditing.attacks.pixels import as_bytes
-from specpriv_jax.auditing.attacks.views import as_payload
-from specpriv_jax.auditing.methods.base import Method, Server
+from specpriv_jax.auditing.methods.base import Imagery, Method, Server
 from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.engine.trees import PyTree
 from specpriv_jax.errors import SpecprivError
 
-Defence = Callable[[np.ndarray], Any]
+Defence = Callable[[np.ndarray], ArrayLike]
 _MOST_VALUES, _BATCH, _SMALLEST_PICTURE = 500_000_000, 256, 4
 _LARGEST_FLOAT = 1e12  # other bytes soon exceed it when they are read as floats
 
@@ -47,15 +47,12 @@ def defence(sample: Sample, name: str, function: Defence, server: Server | None)
     if not _is_picture(sent):
         return method
     top = 255 if sent.dtype.kind in "iu" else 1
-
-    def pictures(places: np.ndarray) -> np.ndarray:
-        return as_bytes(sent[places] / np.float32(top))
-
+    pictures = Imagery(lambda places: as_bytes(sent[places] / np.float32(top)))
     method = dataclasses.replace(method, pictures=pictures)
     if server is None or (ask := server.ask) is None:
         return method
     test = sample.places(sample.parts.test)
-    return dataclasses.replace(method, answers=lambda: ask(method.framed(sample, test)))
+    return dataclasses.replace(method, answers=lambda: ask(pictures.framed(sample, test)))
 
 
 def _unpacked(payload: np.ndarray) -> np.ndarray:
@@ -76,7 +73,7 @@ def _collect(sample: Sample, name: str, function: Defence) -> tuple[np.ndarray, 
     uneven = SpecprivError(f"'{name}' must give every image an upload of the same length and type.")
     for start in range(0, count, _BATCH):
         images = sample.images(slice(start, start + _BATCH)) / np.float32(255)
-        output = function(images)
+        output: PyTree = function(images)
         packed = isinstance(output, list | tuple) and all(isinstance(x, bytes) for x in output)
         try:
             block = np.asarray([np.frombuffer(x, np.uint8) for x in output] if packed else output)

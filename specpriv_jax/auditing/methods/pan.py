@@ -4,27 +4,29 @@ Three heads learn from the encoder's output: the task, one private attribute, an
 encoder helps the first and opposes the others. A batch holds `images`, `task` and `private`.
 """
 
-from typing import Any
+import math
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
+from jax import Array
 
-from specpriv_jax.engine import optimizers
-from specpriv_jax.engine.backend.slicing import sliced_mean
-from specpriv_jax.engine.optimizers import Metrics, State
+from specpriv_jax.auditing.attacks import learning
+from specpriv_jax.auditing.sample import Sample
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop
+from specpriv_jax.engine.trees import Arrays, Params, PyTree
 from specpriv_jax.nets.classifiers import Cnn
 from specpriv_jax.nets.layers import Conv, Upsample, as_float
 from specpriv_jax.settings.training import OptimizerConfig
 
-Array = jax.Array
 _OPTIMIZER = OptimizerConfig(learning_rate=2e-3, momentum=0.5)
 
 
-class Encoder(nn.Module):
+class PanEncoder(nn.Module):
     """Four convolutions, four normalisations, two poolings and two upsamplings."""
 
     width: int
@@ -44,7 +46,7 @@ class Encoder(nn.Module):
         return nn.sigmoid(layer(x.repeat(2, 1).repeat(2, 2), images.shape[-1]))[:, :size, :size]
 
 
-class Network(nn.Module):
+class Pan(nn.Module):
     """The encoder and its three heads."""
 
     width: int
@@ -54,7 +56,7 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, images: Array, weights: Array) -> tuple[Array, Array, Array, Array]:
         """The upload, then the outputs of the task, reconstruction and private heads."""
-        upload = Encoder(self.width)(images)
+        upload = PanEncoder(self.width, name="Encoder_0")(images)  # its name seeds its weights
         fixed = jax.lax.stop_gradient(upload)
         # Equal in value to the upload; each head's gradient reaches the encoder weighted.
         signs = jnp.array([1, -1, -1])
@@ -67,50 +69,48 @@ class Network(nn.Module):
         return upload, task, rebuilt, Cnn(widths, self.private_classes)(for_private)
 
 
-class Problem(struct.PyTreeNode):
-    """What stays fixed while PAN trains."""
+class Problem(learning.Problem):
+    """The heads descend their losses. Two of them reach the encoder with reversed gradients."""
 
-    network: Network = struct.field(pytree_node=False)
-    steps: int = struct.field(pytree_node=False)
-    weights: Array | np.ndarray  # of the task, reconstruction and private losses
-    private_weights: Array | np.ndarray  # so that a rare class is learned, and then hidden
+    weights: Arrays  # of the task, reconstruction and private losses
+    private_weights: Arrays  # so that a rare class is learned, and then hidden
 
+    def start(self, key: Array, example: learning.Batch) -> PyTree:
+        return self.network.init(key, as_float(example["images"]), self.weights)
 
-def init(problem: Problem, key: Array, example: Array) -> State:
-    """New weights for images like `example`."""
-    params = problem.network.init(key, as_float(example), problem.weights)
-    return optimizers.start(optimizers.build(_OPTIMIZER, problem.steps), params)
+    def predict(self, params: Params, inputs: Array) -> tuple[Array, Array]:
+        """The upload as uint8, and the answer of PAN's own task head."""
+        outputs: PyTree = self.network.apply(params, as_float(inputs), self.weights)
+        return (outputs[0] * 255).round().astype(jnp.uint8), outputs[1].argmax(1)
 
-
-def step(
-    problem: Problem,
-    state: State,
-    batch: dict[str, Array],
-    key: Array,
-    axis_name: str | None = None,
-) -> tuple[State, Metrics]:
-    """One update of the heads and, with the gradients of two of them reversed, of the encoder."""
-
-    def errors(params: Any, part: dict[str, Array]) -> Array:
-        images = as_float(part["images"])
-        outputs: Any = problem.network.apply(params, images, problem.weights)
+    def errors(self, params: Params, batch: learning.Batch) -> Array:
+        images = as_float(batch["images"])
+        outputs: PyTree = self.network.apply(params, images, self.weights)
         _, task, rebuilt, private = outputs
         entropy = optax.softmax_cross_entropy_with_integer_labels
         return (
-            entropy(task, part["task"])
+            entropy(task, batch["task"])
             + ((rebuilt - images) ** 2).mean((1, 2, 3))
-            + entropy(private, part["private"]) * problem.private_weights[part["private"]]
+            + entropy(private, batch["private"]) * self.private_weights[batch["private"]]
         )
 
-    def loss(params: Any) -> tuple[Array, None]:
-        return sliced_mean(lambda part: errors(params, part), batch), None
 
-    optimizer = optimizers.build(_OPTIMIZER, problem.steps)
-    state, value, _ = optimizers.descend(optimizer, state, loss, axis_name)
-    return state, {"loss": value}
-
-
-def apply(trained: tuple[Problem, Any], images: Array) -> tuple[Array, Array]:
-    """The upload as uint8, and the answer of PAN's own task head."""
-    outputs: Any = trained[0].network.apply(trained[1], as_float(images), trained[0].weights)
-    return (outputs[0] * 255).round().astype(jnp.uint8), outputs[1].argmax(1)
+def outputs(
+    sample: Sample, private: str, weights: tuple[float, ...], loop: Loop
+) -> tuple[np.ndarray, np.ndarray]:
+    """Trains PAN to hide `private`, and gives every place's upload and answer."""
+    config, images = sample.config, sample.dataset.images
+    task, hidden = (sample.dataset.labels[label] for label in (*sample.tasks, private))
+    rows = np.setdiff1d(sample.splits.train, sample.rows[sample.parts.validation])
+    rows = rows[(task.values[rows] >= 0) & (hidden.values[rows] >= 0)]
+    counts = np.bincount(hidden.values[rows], minlength=len(hidden.classes))
+    problem = Problem(
+        Pan(config.pan_width, len(task.classes), len(hidden.classes)),
+        _OPTIMIZER,
+        math.ceil(config.pan_epochs * len(rows) / learning.IMAGE_BATCH),
+        np.array(weights, np.float32),
+        (counts.mean() / np.maximum(counts, 1)).astype(np.float32),
+    )
+    columns = {"images": images, "task": task.values, "private": hidden.values}
+    feed = Feed(columns, rows, learning.IMAGE_BATCH, seed=0, balance=task.values[rows])
+    return map_rows(learning.predict, learning.solve(problem, feed, loop), images, sample.rows)

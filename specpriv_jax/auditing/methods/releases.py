@@ -1,20 +1,17 @@
 """A run's code and its releases as methods to audit, and its task models as their server."""
 
-import dataclasses
 import functools
-from typing import TypedDict
 
 import jax
 import numpy as np
 
 from specpriv_jax.auditing.attacks import pixels
+from specpriv_jax.auditing.attacks.base import as_payload
 from specpriv_jax.auditing.attacks.pretrained import Lens
-from specpriv_jax.auditing.attacks.views import as_payload
-from specpriv_jax.auditing.methods.base import Method, Server
+from specpriv_jax.auditing.methods.base import Imagery, Method, Server, in_chunks
 from specpriv_jax.auditing.report.schema import MethodReport
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.client.wire import HEADER_BYTES
-from specpriv_jax.deploy.graphs import policy_bytes
 from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.models.providers.base import TaskModel
 from specpriv_jax.nets.layers import as_float
@@ -25,14 +22,6 @@ from specpriv_jax.releases.fitted import Release, transmit
 from specpriv_jax.releases.responders import pictures_of
 
 RECONSTRUCTION = "reconstruction"
-_CHUNK = 256
-
-
-class OnTheClient(TypedDict):
-    """See `on_the_client`. A policy that cannot be exported has no size."""
-
-    policy_bytes: int | None
-    alone: np.ndarray
 
 
 def server_of(tasks: abilities.Tasks, may_contact: bool) -> Server:
@@ -52,29 +41,27 @@ def server_of(tasks: abilities.Tasks, may_contact: bool) -> Server:
     return Server(ask if askable else None, networks, answers, originals)
 
 
-def own_lenses(task: TaskGroup, sample: Sample) -> list[Lens]:
+def own_lenses(group: TaskGroup, sample: Sample) -> list[Lens]:
     """The releases' own encoder as an attacker's network, if it is a pretrained one."""
-    if task.encoder.decodes:
+    if group.encoder.decodes:
         return []
-    framing, rows = task.encoder.preprocessing, sample.rows
+    framing, rows = group.encoder.preprocessing, sample.rows
     lens = Lens(
-        task.encoder.stage.hash,
+        group.encoder.stage.hash,
         (framing.size, framing.size, framing.channels),
-        lambda pictures: map_rows(_codes, task.members[0].stack, pictures),
-        lambda: np.hstack([task.encoder.features(rows), task.posterior(rows)[0]]),
+        lambda pictures: map_rows(_codes, group.members[0].stack, pictures),
+        lambda: np.hstack([group.encoder.features(rows), group.posterior(rows)[0]]),
     )
     return [lens]
 
 
-def reconstruction(task: TaskGroup, sample: Sample) -> Method:
+def reconstruction(group: TaskGroup, sample: Sample) -> Method:
     """An upload of the whole code."""
-    responder, codes = (
-        task.members[0].responder,
-        functools.cache(lambda: task.posterior(sample.rows)[0]),
-    )
+    responder = group.members[0].responder
+    codes = functools.cache(lambda: group.posterior(sample.rows)[0])
 
     def answers() -> np.ndarray:
-        return np.stack([one.answers(codes()[sample.parts.test]) for one in task.tasks], axis=1)
+        return np.stack([one.answers(codes()[sample.parts.test]) for one in group.tasks], axis=1)
 
     size, dimensions = HEADER_BYTES + 4 * responder.latent, list(range(responder.latent))
     return Method(
@@ -84,8 +71,7 @@ def reconstruction(task: TaskGroup, sample: Sample) -> Method:
         codes,
         payload=lambda: as_payload(codes()),
         answers=answers,
-        pictures=lambda places: pictures_of(responder, codes()[places]),
-        decoded=True,
+        pictures=Imagery(lambda places: pictures_of(responder, codes()[places]), decoded=True),
         shared=responder.decodes,  # stored pictures are chosen for the task
     )
 
@@ -97,38 +83,27 @@ def released(sample: Sample, release: Release) -> Method:
     facts: MethodReport = {"params": release.params, "upload_bytes": release.format.size}
     if described.kept_dims is not None:
         facts["kept_dims"] = list(described.kept_dims)
-    method = Method(
+
+    def carrier() -> np.ndarray:
+        picture = pictures_of(release.tasks[0].responder(), np.asarray(described.carrier)[None])
+        return pixels.resized(picture, sample.dataset.images.shape[1:])[0]
+
+    carried = None if described.carrier is None else carrier
+    return Method(
         release.name,
         release.key,
         facts,
         lambda: abilities.features(release.policy, received()),
         payload=lambda: as_payload(received()),
         answers=lambda: release.answers(received()[sample.parts.test]),
-        pictures=lambda places: release.pictures(received()[places]),
-        decoded=True,
+        pictures=Imagery(lambda at: release.pictures(received()[at]), True, carried),
         hide=release.config.hide,
     )
-    if (code := described.carrier) is None:
-        return method
-
-    def carrier() -> np.ndarray:
-        picture = pictures_of(release.tasks[0].responder(), np.asarray(code)[None])
-        return pixels.resized(picture, sample.dataset.images.shape[1:])[0]
-
-    return dataclasses.replace(method, carrier=carrier)
-
-
-def on_the_client(task: TaskGroup, sample: Sample, release: Release) -> OnTheClient:
-    """What the client must fetch for a release, and its classes (test images, tasks) unaided."""
-    alone = abilities.alone(release.policy, release.tasks, sample.rows[sample.parts.test])
-    return {"policy_bytes": policy_bytes(task, release), "alone": alone}
 
 
 def _ask(model: TaskModel, pictures: np.ndarray) -> np.ndarray:
-    if model.is_remote and model.ask:  # batches of one shape would send it copies
-        parts = np.split(pictures, range(_CHUNK, len(pictures), _CHUNK))
-        logits = [model.ask(pixels.resized(part, model.view.shape)) for part in parts]
-        return np.concatenate(logits).argmax(1)
+    if model.is_remote and (ask := model.ask):  # batches of one shape would send it copies
+        return in_chunks(lambda x: ask(pixels.resized(x, model.view.shape)), pictures).argmax(1)
     return map_rows(*model.network(False), pictures).argmax(1)
 
 

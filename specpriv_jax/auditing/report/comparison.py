@@ -6,24 +6,24 @@ import json
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from specpriv_jax.auditing.report import conditions, findings, summary
 from specpriv_jax.auditing.report.schema import SCHEMA_VERSION, Fields
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import read_json, write_bytes
+from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError, listed
 from specpriv_jax.pipeline.group import Supplied, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.run import Run
 
-Record = dict[str, Any]
 FIGURES = ("balanced_accuracy", "upload_bytes", "mean_excess_auc", "worst_excess_auc")
 _LARGEST = 1e15  # no figure comes near it
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def compare(runs: Iterable[str | Path | Run]) -> list[Record]:
+def compare(runs: Iterable[str | Path | Run]) -> list[Results]:
     """A flat record for each evaluated run, task and method, as `pandas.DataFrame` takes them.
 
     Each has `run`, `seed`, `task`, `method`, `balanced_accuracy`, `upload_bytes`, `mean_excess_auc`
@@ -38,22 +38,22 @@ def compare(runs: Iterable[str | Path | Run]) -> list[Record]:
     distinct = {path.resolve(): path for path in paths}.values()
     records = [record for path in distinct for record in _records(path)]
     _tell_apart(records)
-    for group in _groups(records).values():
-        spread: Record = {"runs": len(group)}
+    for pooled in _pools(records).values():
+        spread: Results = {"runs": len(pooled)}
         for name in FIGURES:
-            values = [record[name] for record in group if record[name] is not None]
+            values = [record[name] for record in pooled if record[name] is not None]
             spread[f"{name}_mean"] = statistics.fmean(values) if values else None
             spread[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
-        for record in group:
+        for record in pooled:
             record |= spread
     return records
 
 
-def as_text(records: Sequence[Record]) -> str:
+def as_text(records: Sequence[Results]) -> str:
     """A line for each task, method and settings: the mean over runs, and the standard deviation."""
     rows = [["task", "method", "runs", "balanced", "bytes", "mean excess", "worst excess"]]
     rows[0].append("settings" if any(record["settings"] for record in records) else "")
-    for (task, method, settings), (record, *_) in _groups(records).items():
+    for (task, method, settings), (record, *_) in _pools(records).items():
         cells = []
         for name in FIGURES:
             style = ".0f" if name == "upload_bytes" else ".3f"
@@ -64,7 +64,7 @@ def as_text(records: Sequence[Record]) -> str:
     return summary.aligned(rows)
 
 
-def write_csv(records: Sequence[Record], path: str | Path) -> None:
+def write_csv(records: Sequence[Results], path: str | Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     file = io.StringIO()
     writer = csv.DictWriter(file, list(records[0]))
@@ -80,14 +80,14 @@ def _inert(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def _groups(records: Sequence[Record]) -> Mapping[tuple[str, str, str], list[Record]]:
-    groups: dict[tuple[str, str, str], list[Record]] = {}
+def _pools(records: Sequence[Results]) -> Mapping[tuple[str, str, str], list[Results]]:
+    pools: dict[tuple[str, str, str], list[Results]] = {}
     for record in records:
-        groups.setdefault((record["task"], record["method"], record["settings"]), []).append(record)
-    return groups
+        pools.setdefault((record["task"], record["method"], record["settings"]), []).append(record)
+    return pools
 
 
-def _tell_apart(records: Sequence[Record]) -> None:
+def _tell_apart(records: Sequence[Results]) -> None:
     """Turns each record's settings into words for those that differ among its task's runs."""
     for task in dict.fromkeys(record["task"] for record in records):
         own = [record for record in records if record["task"] == task]
@@ -100,7 +100,7 @@ def _tell_apart(records: Sequence[Record]) -> None:
             record["settings"] = " ".join(f"{k}={values[k]}" for k in differing if k in values)
 
 
-def _records(path: Path) -> list[Record]:
+def _records(path: Path) -> list[Results]:
     run, again = RunFolder.existing(path), f"Run `specpriv evaluate {path}`"
     files = {name: run.task(name).path / "report.json" for name in run.tasks()}
     if not any(file.exists() for file in files.values()):
@@ -112,25 +112,25 @@ def _records(path: Path) -> list[Record]:
             say(f"Task {name} of {path} has not been evaluated, so it is left out.")
             continue
         report = cast(Fields, read_json(file, "schema_version", "task", "seed", "methods"))
-        task = TaskGroup(run, name, Supplied())
+        group = TaskGroup(run, name, Supplied())
         try:
             if report["schema_version"] > SCHEMA_VERSION:
                 raise SpecprivError(f"{file} is of a newer kind. Upgrade specpriv-jax.")
             if not present >= set(report.get("built_on", {}).values()):
                 raise SpecprivError(f"{file} is older than its run. {again} again.")
-            records += [{"run": str(path), **each} for each in _figures(report, task)]
+            records += [{"run": str(path), **each} for each in _figures(report, group)]
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise SpecprivError(f"{file} is damaged ({error!r:.200}). {again} again.") from error
-        if newer := [each for each in task.config.releases if each not in report["methods"]]:
+        if newer := [each for each in group.config.releases if each not in report["methods"]]:
             say(f"Left out, as newer than {file}: release {listed(newer)}. {again} again.")
     return records
 
 
-def _figures(report: Fields, task: TaskGroup) -> list[Record]:
+def _figures(report: Fields, group: TaskGroup) -> list[Results]:
     """A record for each method. A report that is misshapen raises one of Python's own errors."""
-    if report["task"] != task.name or type(report["seed"]) is not int or not report["methods"]:
+    if report["task"] != group.name or type(report["seed"]) is not int or not report["methods"]:
         raise ValueError("its task, seed or methods are not the run's")
-    records, settings = [], _settings(report, task)
+    records, settings = [], _settings(report, group)
     for name, method in report["methods"].items():
         worst = findings.worst(method)
         figures = {
@@ -141,14 +141,14 @@ def _figures(report: Fields, task: TaskGroup) -> list[Record]:
         }
         if not all(value is None or abs(value) < _LARGEST for value in figures.values()):
             raise ValueError(f"a figure of {name} is out of range")
-        about = {"seed": report["seed"], "task": task.name, "method": name, "settings": settings}
+        about = {"seed": report["seed"], "task": group.name, "method": name, "settings": settings}
         records.append(about | figures)
     return records
 
 
-def _settings(report: Fields, task: TaskGroup) -> dict[str, str]:
+def _settings(report: Fields, group: TaskGroup) -> dict[str, str]:
     """What the report was made under, in JSON. If it does not say, the run's own settings."""
-    stored = report.get("settings") or conditions.of_task(task)
+    stored = report.get("settings") or conditions.of_group(group)
     leaks = [leak for method in report["methods"].values() for leak in method["leakage"].values()]
     attackers = sorted({name for leak in leaks for name in leak.get("own_attackers", ())})
     settings = {**stored, "--full": bool(report.get("baselines")), "attackers": attackers}

@@ -15,37 +15,37 @@ _PLACES = ("data.source", "encoder.source", "task_model.source", *TRANSPORT_KEYS
 _HASH_DIGITS = 12
 
 
-def of_task(task: TaskGroup) -> Settings:
+def of_group(group: TaskGroup) -> Settings:
     """The settings by dotted key, with a hash in place of data, files and the user's own code."""
-    shared = {key: value for key, value in to_plain(task.config).items() if key not in _NO_EFFECT}
+    shared = {key: value for key, value in to_plain(group.config).items() if key not in _NO_EFFECT}
     own = [key for key in TASK_SECTIONS if key not in RELEASE_SECTIONS]
     found = _flat({key: value for key, value in shared.items() if key not in own})
-    found["data"] = _short(task.run.record["data"]["hash"])
-    if (encoder := task.config.audit.encoder) and Path(encoder).is_absolute():
+    found["data"] = _short(group.run.record["data"]["hash"])
+    if (encoder := group.config.audit.encoder) and Path(encoder).is_absolute():
         found["audit.encoder"] = _content(Path(encoder))
-    for member in task.members:
+    for member in group.members:
         settings = _flat({key: to_plain(member.config)[key] for key in own}) | _models(member)
         found |= {member.qualified(key, ": "): value for key, value in settings.items()}
-    folders = [task.folder, *(member.folder for member in task.members)]
-    stages = [*task.run.stages(), *(stage for folder in folders for stage in folder.stages())]
+    folders = [group.folder, *(member.folder for member in group.members)]
+    stages = [*group.run.stages(), *(stage for folder in folders for stage in folder.stages())]
     precisions = {each["precision"] for stage in stages for each in stage.trained_with}
     found["runtime.precision"] = min(precisions, default="float32")
-    for stage in (*task.run.stages(), *map(task.folder.release, task.config.releases)):
+    for stage in (*group.run.stages(), *map(group.folder.release, group.config.releases)):
         if stage.custom:
             found[f"{stage.folder.name} (code or weights)"] = _short(stage.custom)
     return found
 
 
-def _models(task: Member) -> Settings:
+def _models(member: Member) -> Settings:
     """One task's model, and its gallery."""
-    found, model = {}, task.folder.task_model
+    found, model = {}, member.folder.task_model
     if "://" in model.custom.get("model", ""):  # an address says only where the model is
         found["task_model"] = _short(model.params()["answers"])
     elif model.custom:
         found["task_model"] = _short(model.custom)
-    if gallery := task.config.gallery.source:
+    if gallery := member.config.gallery.source:
         found["gallery.source"] = _short(
-            task.folder.stage("lookup").results.get("gallery", gallery)
+            member.folder.stage("lookup").results.get("gallery", gallery)
         )
     return found
 

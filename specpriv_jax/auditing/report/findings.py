@@ -1,8 +1,9 @@
 """Reads a method's leakage as findings, for the verdict, the page and the comparison."""
 
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from specpriv_jax.auditing.report.schema import Interval, Leak, MethodReport
+from specpriv_jax.engine.records import Results
 
 NOTABLE = 0.02  # of AUC or R^2 beyond the floor
 
@@ -20,7 +21,7 @@ class Finding(NamedTuple):
 
 def of_leak(attribute: str, leak: Leak) -> list[Finding]:
     """The figures that have a floor, with that of the whole attribute first."""
-    fields, found = cast(dict[str, Any], leak), []
+    fields, found = cast(Results, leak), []
     measures = {"auc": "AUC", "r2": "R^2"}
     measures["worst_class_auc"] = f"AUC for its class '{leak.get('worst_class')}'"
     for key, measure in measures.items():

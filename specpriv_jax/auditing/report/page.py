@@ -1,22 +1,28 @@
 """The report as a dictionary, as a page with no scripts and nothing to fetch, and as files."""
 
 import base64
+import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
 import jinja2
+import numpy as np
+from PIL import Image
 
-from specpriv_jax.auditing.report import findings, galleries, plots, summary
+from specpriv_jax.auditing.report import findings, plots, summary
 from specpriv_jax.auditing.report.plots import Extras, Plot
 from specpriv_jax.auditing.report.schema import Fields
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import write_bytes, write_json
+from specpriv_jax.engine.records import Results
 from specpriv_jax.releases.abilities import Gallery
 
+_GAP, _SIDE = 2, 96
 
-class Report(dict[str, Any]):
+
+class Report(Results):
     """The contents of report.json. A notebook shows it as a page, without pictures of the data."""
 
     @classmethod
@@ -39,7 +45,7 @@ def write(folder: Path, report: Report, extras: Extras | None, pictures: Sequenc
     drawn = plots.draw_all(fields, extras) if extras else []
     write_bytes(folder / "report.html", render(fields, drawn, pictures).encode())
     if pictures:
-        write_bytes(folder / "overview.png", galleries.png(list(pictures[0].rows.values())))
+        write_bytes(folder / "overview.png", _png(list(pictures[0].rows.values())))
     else:
         (folder / "overview.png").unlink(missing_ok=True)
     say(f"Report: {folder / 'report.html'}")
@@ -77,7 +83,18 @@ def render(
         trained_with=trained_with,
         plots=drawn,
         galleries=pictures,
-        png=galleries.png,
+        png=_png,
         summary=summary,
         findings=findings,
     )
+
+
+def _png(rows: Sequence[np.ndarray]) -> bytes:
+    """Rows of uint8 images (n, size, size, 1 or 3) as one picture, enlarged without smoothing."""
+    grid = np.stack(rows).repeat(3 // rows[0].shape[-1], axis=-1)
+    zoom = max(1, _SIDE // grid.shape[2])
+    grid = grid.repeat(zoom, axis=2).repeat(zoom, axis=3)
+    grid = np.pad(grid, ((0, 0), (0, 0), (0, _GAP), (0, _GAP), (0, 0)), constant_values=255)
+    file = io.BytesIO()
+    Image.fromarray(np.vstack([np.hstack(row) for row in grid])).save(file, "PNG")
+    return file.getvalue()

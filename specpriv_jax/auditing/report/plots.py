@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 
 from specpriv_jax.auditing.report.findings import mean_excess
 from specpriv_jax.auditing.report.schema import Fields
+from specpriv_jax.engine.records import Results
 
-Lines = Sequence[Mapping[str, Any]]
+Lines = Sequence[Results]
 _MOST_PANELS = 9
-_STYLE: Any = {
+_STYLE: Any = {  # only some versions of Matplotlib have a type for the keys
     "text.parse_math": False,  # a label may hold dollar signs
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -84,7 +85,7 @@ def _plots(report: Fields, extras: Extras) -> Iterator[Plot]:
         yield Plot(f"What the attacker sees of {name}", note, _svg(_scatter, panels))
 
 
-def _svg(draw: Callable[..., None], *arguments: Any) -> bytes:
+def _svg(draw: Callable[..., None], *arguments: object) -> bytes:
     figure, file = Figure(figsize=(5.2, 3.6), layout="constrained"), io.BytesIO()
     draw(figure, *arguments)
     figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
@@ -101,7 +102,7 @@ def _end_at_one(axes: Axes) -> None:
 
 def _trade_off(figure: Figure, report: Fields) -> None:
     axes = figure.subplots()
-    groups: dict[str, list[Any]] = {}
+    groups: dict[str, list[tuple[float | None, float]]] = {}
     for name, method in report["methods"].items():
         if "balanced_accuracy" in method:
             family = name.partition("_")[0] if name in report.get("baselines", ()) else name
@@ -172,7 +173,7 @@ def _trajectories(figure: Figure, histories: np.ndarray) -> None:
     panels[0].set_ylabel("|beta|")
 
 
-def _scatter(figure: Figure, embeddings: Mapping[str, Any]) -> None:
+def _scatter(figure: Figure, embeddings: Mapping[str, Mapping[str, np.ndarray]]) -> None:
     panels = figure.subplots(1, len(embeddings), squeeze=False)[0]
     for panel, (name, found) in zip(panels, embeddings.items(), strict=True):
         colours = [f"C{value % 10}" for value in found["classes"]]
@@ -180,5 +181,5 @@ def _scatter(figure: Figure, embeddings: Mapping[str, Any]) -> None:
         panel.set(title=name, xticks=[], yticks=[])
 
 
-def _column(points: Lines, key: str) -> list[Any]:
+def _column(points: Lines, key: str) -> list[float]:
     return [point[key] for point in points]

@@ -1,12 +1,13 @@
 """The fields of report.json, which docs/formats.md lists. One that does not apply is absent."""
 
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
-from specpriv_jax.engine.records import Environment
+from specpriv_jax.engine.records import Environment, Results, Settings
 
 SCHEMA_VERSION = 1
+RAW, LABEL_ONLY = "raw", "label_only"  # the methods that every other one lies between
 Interval = list[float]  # the two ends of a 95% interval
-Point = dict[str, Any]  # a curve's setting, and the figures there
+Point = Results  # a curve's setting, and the figures there
 
 
 class Pooled(TypedDict):
@@ -110,7 +111,7 @@ class Utility(TypedDict, total=False):
 class MethodReport(Utility, total=False):
     """One entry of `methods`."""
 
-    params: dict[str, Any]
+    params: Settings
     upload_bytes: int
     policy_bytes: int
     kept_dims: list[int]
@@ -152,10 +153,10 @@ class Fields(TypedDict, total=False):
     not_learned_from_raw: list[str]
     methods: dict[str, MethodReport]
     curves: dict[str, list[Point]]
-    indicator: dict[str, Any]
+    indicator: Results
     training_seconds: dict[str, float]
     built_on: dict[str, str]
     trained_with: dict[str, list[Environment]]
-    settings: dict[str, Any]
+    settings: Settings
     warnings: list[str]
     model_labelled: bool

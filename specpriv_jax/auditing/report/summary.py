@@ -1,11 +1,11 @@
 """A report in words: the verdict, its caveats, and the table that the command prints."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 from specpriv_jax.auditing.report import findings
 from specpriv_jax.auditing.report.findings import NOTABLE, Finding
-from specpriv_jax.auditing.report.schema import Fields, MethodReport
+from specpriv_jax.auditing.report.schema import Fields, MethodReport, Utility
 
 _NO_GAIN, _MOST_NAMED = 0.005, 8
 _ENCODER_ADVICE = (
@@ -15,7 +15,7 @@ _ENCODER_ADVICE = (
 )
 
 
-def as_text(report: Mapping[str, Any]) -> str:
+def as_text(report: Mapping[str, object]) -> str:
     """The table, the verdict on the default release and on any defence, and the caveats."""
     fields = cast(Fields, report)
     lines = [heading(fields), "", table(report)]
@@ -39,7 +39,7 @@ def heading(report: Fields) -> str:
     return f"Task {report['task']}: {tested}, majority rate {report['majority_rate']:.3f}"
 
 
-def table(report: Mapping[str, Any]) -> str:
+def table(report: Mapping[str, object]) -> str:
     """A line for each method."""
     rows = [["method", "accuracy", "balanced", "bytes", "dims", "clearest leak (figure, excess)"]]
     for name, method in cast(Fields, report)["methods"].items():
@@ -114,8 +114,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def _utility(report: Fields, method: MethodReport, raw: MethodReport) -> list[str]:
     if "balanced_accuracy" not in method:
         return []
-    served: Mapping[str, Any] = method.get("by_task") or {report["task"]: method}
-    on_raw: Mapping[str, Any] = raw.get("by_task") or {report["task"]: raw}
+    served: Mapping[str, Utility] = method.get("by_task") or {report["task"]: method}
+    on_raw: Mapping[str, Utility] = raw.get("by_task") or {report["task"]: raw}
     lines = []
     for task, figures in served.items():
         line = f"Balanced accuracy on {task} is {figures['balanced_accuracy']:.1%}"

@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from specpriv_jax.auditing.attacks import heads
+from specpriv_jax.auditing.attacks import learning
 from specpriv_jax.auditing.attacks.base import FEW_VALUES, WIDE, Standardiser, Traits
-from specpriv_jax.engine.feed import Feed
 from specpriv_jax.engine.inference import map_rows
-from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.engine.loop import Loop
 from specpriv_jax.nets.layers import Mlp
 from specpriv_jax.settings.training import OptimizerConfig
 
@@ -17,7 +16,7 @@ _NARROW = 32
 
 
 @dataclasses.dataclass
-class Network:
+class MlpAttacker:
     """Trained with AdamW for a fixed number of `steps`."""
 
     hidden: tuple[int, ...] = (128, 128)
@@ -38,15 +37,15 @@ class Network:
         decay = 0.3 if inputs.shape[1] > _NARROW else 0.02
         rate = self.learning_rate * min(1, 256 / inputs.shape[1])
         optimizer = OptimizerConfig(learning_rate=rate, weight_decay=decay)
-        problem = heads.problem(Mlp(self.hidden, labels.shape[1]), optimizer, self.steps, labels)
-        columns = {"inputs": inputs, "targets": labels}
-        feed = Feed(columns, np.arange(len(inputs)), self.batch_size, seed=0)
-        self._trained = problem, run_phase(heads, problem, feed, Loop(), inputs[:1])
+        network = Mlp(self.hidden, labels.shape[1])
+        problem = learning.Heads.of(network, optimizer, self.steps, labels)
+        feed = learning.pairs(inputs, labels, self.batch_size)
+        self._solved = learning.solve(problem, feed, Loop())
         return self
 
     def decision_function(self, uploads: np.ndarray) -> np.ndarray:
         """See `Attacker.decision_function`."""
-        return map_rows(heads.scores, self._trained, pad_columns(self._standardise(uploads)))
+        return map_rows(learning.predict, self._solved, pad_columns(self._standardise(uploads)))
 
 
 def pad_columns(features: np.ndarray) -> np.ndarray:
