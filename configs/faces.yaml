@@ -17,6 +17,7 @@ indicator: {max_steps: 150}
 releases:
   indicator: {kind: indicator, ranking: weighted, max_dims: 16, tolerance: 0.02}
   projected: {kind: projected}
+  concepts: {kind: concepts}
 audit:
   encoder: timm/resnet18.a1_in1k
   size: 112

@@ -8,4 +8,5 @@ indicator: {epochs: 100, max_steps: 150}
 releases:
   indicator: {kind: indicator, ranking: weighted, max_dims: 16, tolerance: 0.02}
   projected: {kind: projected}
+  concepts: {kind: concepts}
 audit: {encoder: timm/resnet18.a1_in1k, size: 112}

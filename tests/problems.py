@@ -13,12 +13,13 @@ from specpriv_jax.nets.classifiers import Classifier
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.paper import fourier
 from specpriv_jax.paper.autoencoder import Autoencoder
-from specpriv_jax.phases import autoencoder, indicator, task_model, tuning
+from specpriv_jax.phases import autoencoder, dictionary, indicator, task_model, tuning
 from specpriv_jax.settings.task_model import TaskModelConfig
 from specpriv_jax.settings.training import (
     AutoencoderConfig,
     GanConfig,
     IndicatorConfig,
+    OptimizerConfig,
     TuningConfig,
 )
 
@@ -118,6 +119,9 @@ def case(name):
     if name in ("indicator", "batch_norm", "batch_sum"):
         problem, columns = planted(**SGD, distance="squared" if name == "indicator" else name)
         return indicator, problem, jax.tree.map(lambda column: column[:16], columns)
+    if name == "dictionary":
+        problem = dictionary.Problem(OptimizerConfig(**SGD), 6, 32, 5, 10)
+        return dictionary, problem, {"inputs": jax.random.normal(KEY, (16, 6))}
     if name == "line search":
         phase, problem, batch = case("indicator")
         return phase, problem.replace(optimizer=optax.lbfgs()), batch

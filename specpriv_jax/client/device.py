@@ -12,6 +12,7 @@ import numpy as np
 
 from specpriv_jax.client import manifest as manifests
 from specpriv_jax.client.bundle import MANIFEST, Bundle
+from specpriv_jax.client.concepts import values_of
 from specpriv_jax.client.confinement import POLICY_LIMITS, ConfinedGraph, encoder_limits
 from specpriv_jax.client.ledger import Allowance, Ledger, photo_key
 from specpriv_jax.client.manifest import ENCODER, POLICY, Manifest, TaskEntry
@@ -78,7 +79,11 @@ class Client:
             self._allowance = Allowance("{}://{}:{}".format(*origin(str(policy))), most_epsilon)
         assert manifest.preprocessing  # a client's manifest has it
         self._preprocessing = manifest.preprocessing
-        self._policy = None
+        self._dictionary, self._concepts, self._policy = (
+            manifest.dictionary,
+            manifest.concepts,
+            None,
+        )
         if POLICY in manifest.files:
             self._policy = ConfinedGraph(read_policy, name, POLICY_LIMITS, threads=1)
         self._encoder = self._open_encoder(opened)
@@ -88,6 +93,10 @@ class Client:
         image = self._preprocessing(photo)
         with _naming(photo):
             found = self._encoder(image)
+            if self._concepts:
+                if len(found) < self._dictionary:
+                    raise SpecprivError(f"{ENCODER} does not give {MANIFEST}'s concepts.")
+                return values_of(self._concepts, found[-self._dictionary :])
             return self._policy(found) if self._policy else found
 
     def protect(self, photo: Photo) -> bytes:
@@ -135,7 +144,8 @@ class Client:
             functools.partial(bundle.read, ENCODER),
             str(path),
             encoder_limits(bundle.size(ENCODER), side),
-            threads=0 if self._policy else 1,  # only a pretrained network gains from every core
+            # Only a pretrained network gains from every core.
+            threads=0 if self._policy or self._concepts else 1,
         )
         if encoder.inputs != [["images", [side, side, self._preprocessing.channels]]]:
             raise SpecprivError(f"{path} does not take {MANIFEST}'s images.")
@@ -152,7 +162,8 @@ def _offer(bundle: Bundle, content: bytes, name: str) -> tuple[Manifest, bytes]:
     """A policy file's manifest and graph, provided that they are for the bundle's encoder."""
     (manifest, graph), own = manifests.read_policy(content, name), bundle.manifest
     same_encoder = manifest.files.get(ENCODER) == own.files.get(ENCODER)
-    if not same_encoder or manifest.preprocessing != own.preprocessing:
+    same_ends = (manifest.preprocessing, manifest.dictionary) == (own.preprocessing, own.dictionary)
+    if not same_encoder or not same_ends:
         raise SpecprivError(
             f"{name} is for another encoder than {bundle.folder} holds. Fetch its whole client "
             "folder."

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, TypeVar
 
+from specpriv_jax.client.concepts import SentConcept
 from specpriv_jax.client.photos import NEWEST_VERSION
 from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
 from specpriv_jax.errors import SpecprivError
 
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 ENCODER, POLICY = "encoder.onnx", "policy.onnx"  # a client's graphs; the second is optional
 POLICY_FILE = "policy.json"  # a client's manifest and POLICY in one file, which the server offers
 PLAIN_STEPS = ("decoder.onnx", "task_model.onnx", "scores.onnx")  # a server's graphs for one task
@@ -22,6 +23,7 @@ T = TypeVar("T")
 MAX_BYTES, MAX_POLICY_BYTES = 1_000_000, 20_000_000
 _MAX_VALUES, _MAX_RADIX, _MAX_EPSILON, _MAX_SIZE = 1024, 1024, 50, 4096
 _MIN_CROP = 1e-6
+_MAX_CONCEPTS, _MAX_LEVEL = 100_000, 255
 
 
 class TaskFields(TypedDict):
@@ -37,7 +39,10 @@ class TaskFields(TypedDict):
 
 
 class ManifestFields(TypedDict):
-    """The file. Format 1 has `classes`; format 2 has `tasks`, and `classes` too for one task."""
+    """The file. Format 1 has `classes`; format 2 has `tasks`, and `classes` too for one task.
+
+    Format 3 has `tasks`, and a client's has `concepts` in place of a POLICY.
+    """
 
     format_version: int
     side: str
@@ -48,6 +53,8 @@ class ManifestFields(TypedDict):
     classes: NotRequired[list[str]]
     tasks: NotRequired[list[TaskFields]]
     preprocessing: NotRequired[dict[str, float]]
+    dictionary: NotRequired[int]
+    concepts: NotRequired[list[list[int]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +77,9 @@ class Manifest:
     Attributes:
       side: `client` or `server`.
       files: Each graph's SHA-256, by its file's name.
-      preprocessing: Only a client has it.
+      preprocessing: Only a client has it, or any of the rest.
+      dictionary: How many of the encoder's outputs, the last ones, are levels of concepts.
+      concepts: What each value of the upload is, if it is made of concepts.
     """
 
     side: str
@@ -78,6 +87,8 @@ class Manifest:
     files: Mapping[str, str]
     upload: UploadFormat
     preprocessing: Preprocessing | None
+    dictionary: int = 0
+    concepts: tuple[SentConcept, ...] | None = None
 
 
 def read(path: Path) -> Manifest:
@@ -90,11 +101,14 @@ def read(path: Path) -> Manifest:
 
 
 def read_policy(content: bytes, name: str) -> tuple[Manifest, bytes]:
-    """The client manifest and the policy's graph in a POLICY_FILE. Errors call it `name`."""
+    """The client manifest and any graph in a POLICY_FILE. Errors call it `name`."""
 
     def unpack(fields: Mapping[str, Any]) -> tuple[Manifest, bytes]:
-        manifest, graph = _manifest(fields["manifest"]), base64.b64decode(fields["graph"])
+        manifest = _manifest(fields["manifest"])
         _require(manifest.side == "client", "it must hold a client's manifest")
+        if manifest.concepts is not None:
+            return manifest, b""
+        graph = base64.b64decode(fields["graph"])
         checksum = hashlib.sha256(graph).hexdigest()
         _require(checksum == manifest.files[POLICY], "its checksum does not match")
         return manifest, graph
@@ -134,8 +148,27 @@ def _manifest(fields: Mapping[str, Any]) -> Manifest:
         listed = fields["tasks"]
     tasks = tuple(_task(TaskEntry(**entry)) for entry in listed)
     _require(len({task.name for task in tasks}) == len(tasks) > 0, "tasks must have distinct names")
-    preprocessing = _preprocessing(fields["preprocessing"]) if side == "client" else None
-    return Manifest(side, tasks, files, _upload_format(**fields["upload"]), preprocessing)
+    upload = _upload_format(**fields["upload"])
+    if side == "server":
+        return Manifest(side, tasks, files, upload, None)
+    dictionary, concepts = fields.get("dictionary", 0), None
+    _require(dictionary == 0 or _is_whole(dictionary, _MAX_CONCEPTS), "dictionary must be a count")
+    if fields["format_version"] == 3:
+        _require(POLICY not in files, f"a policy of concepts has no {POLICY}")
+        concepts = tuple(_concept(dictionary, *entry) for entry in fields["concepts"])
+        _require(len({x.id for x in concepts}) == len(concepts), "a concept is listed twice")
+        radices = tuple(len(x.levels) + 1 for x in concepts)
+        _require(radices == upload.radices, "radices must count each concept's levels, and absence")
+    preprocessing = _preprocessing(fields["preprocessing"])
+    return Manifest(side, tasks, files, upload, preprocessing, int(dictionary), concepts)
+
+
+def _concept(dictionary: int, concept: int, *levels: int) -> SentConcept:
+    known = type(concept) is int and 0 <= concept < dictionary
+    _require(known, f"{reprlib.repr(concept)} is not one of the dictionary's {dictionary} concepts")
+    rising = all(_is_whole(x, _MAX_LEVEL) for x in levels) and list(levels) == sorted(set(levels))
+    _require(bool(levels) and rising, "a concept's levels must be rising whole numbers from 1")
+    return SentConcept(concept, levels)
 
 
 def _task(entry: TaskEntry) -> TaskEntry:

@@ -66,8 +66,7 @@ def export(
     for name, graph in client.files.items():
         vet(graph, f"The client's {name}")
     server = graphs.server_side(opened, chosen)
-    if POLICY in client.files:
-        policy = graphs.policy_file(client.manifest, client.files[POLICY])
+    if policy := graphs.policy_file(client):
         server.files[POLICY_FILE] = policy
         server.manifest["files"][POLICY_FILE] = hashlib.sha256(policy).hexdigest()
     contents = {"client": _files(client) | _client_code(), "server": _files(server)}

@@ -11,6 +11,7 @@ import numpy as np
 
 from specpriv_jax.client import bundle
 from specpriv_jax.client.manifest import ENCODER, PLAIN_STEPS, POLICY, ManifestFields, TaskFields
+from specpriv_jax.deploy.levels import with_levels
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.providers.base import Served
@@ -21,7 +22,7 @@ from specpriv_jax.releases.abilities import OwnEncoder
 from specpriv_jax.releases.fitted import Release
 
 Array = jax.Array
-_FORMAT_VERSION, _PROBES = 2, 16
+_PROBES = 16
 
 
 class Side(NamedTuple):
@@ -36,7 +37,10 @@ def client_side(group: TaskGroup, release: Release) -> Side:
     if isinstance(release.policy, OwnEncoder):
         files = {ENCODER: _own_encoder(group, release)}
     else:
-        files = {ENCODER: group.encoder.export(), POLICY: _policy_graph(group, release)}
+        encoder = group.encoder.export()
+        if group.has_dictionary:
+            encoder = with_levels(encoder, group.dictionary)
+        files = {ENCODER: encoder, **_policy_graph(group, release)}
     return Side(_client_manifest(group, release, files), files)
 
 
@@ -52,9 +56,14 @@ def server_side(group: TaskGroup, release: Release) -> Side:
     return Side(_manifest(group, release, "server", files, [entry for entry, _ in steps]), files)
 
 
-def policy_file(manifest: ManifestFields, graph: bytes) -> bytes:
-    """All that a client needs for this release, if it already holds the encoder."""
-    return json.dumps({"manifest": manifest, "graph": base64.b64encode(graph).decode()}).encode()
+def policy_file(client: Side) -> bytes | None:
+    """All that a client needs for this release, if the encoder is one that it can already hold."""
+    if "concepts" in client.manifest:
+        return json.dumps({"manifest": client.manifest}, separators=(",", ":")).encode()
+    if POLICY not in client.files:
+        return None
+    graph = base64.b64encode(client.files[POLICY]).decode()
+    return json.dumps({"manifest": client.manifest, "graph": graph}).encode()
 
 
 def policy_bytes(group: TaskGroup, release: Release) -> int | None:
@@ -64,10 +73,10 @@ def policy_bytes(group: TaskGroup, release: Release) -> int | None:
     try:
         if isinstance(release.policy, OwnEncoder):
             return len(_own_encoder(group, release))
-        files = {ENCODER: b"", POLICY: _policy_graph(group, release)}
+        files = {ENCODER: b"", **_policy_graph(group, release)}
     except SpecprivError:
         return None
-    return len(policy_file(_client_manifest(group, release, files), files[POLICY]))
+    return len(policy_file(Side(_client_manifest(group, release, files), files)) or b"")
 
 
 def _image_probes(group: TaskGroup) -> np.ndarray:
@@ -83,9 +92,15 @@ def _own_encoder(group: TaskGroup, release: Release) -> bytes:
     return to_onnx(protect, _image_probes(group), ("images", "values"))[0]
 
 
-def _policy_graph(group: TaskGroup, release: Release) -> bytes:
-    probes = probing.codes(group.encoder.network()[0].latent, _PROBES)
-    return to_onnx(lambda z: release.policy.protect(z), probes, ("codes", "values"))[0]
+def _policy_graph(group: TaskGroup, release: Release) -> dict[str, bytes]:
+    """It takes all that the encoder gives. A policy of concepts is in the manifest instead."""
+    if release.description.concepts:
+        return {}
+    latent, concepts = group.encoder.network()[0].latent, 0
+    if group.has_dictionary:
+        concepts = group.dictionary.size
+    probes, names = probing.codes(latent + concepts, _PROBES), ("codes", "values")
+    return {POLICY: to_onnx(lambda z: release.policy.protect(z[:, :latent]), probes, names)[0]}
 
 
 def _steps(
@@ -127,6 +142,10 @@ def _client_manifest(group: TaskGroup, release: Release, files: dict[str, bytes]
     tasks = [TaskFields(name=task.name, classes=list(task.classes)) for task in group.tasks]
     manifest = _manifest(group, release, "client", files, tasks)
     manifest["preprocessing"] = group.encoder.preprocessing.describe()
+    if group.has_dictionary and not isinstance(release.policy, OwnEncoder):
+        manifest["dictionary"] = group.dictionary.size
+    if concepts := release.description.concepts:
+        manifest["concepts"] = [[concept, *levels] for concept, levels in concepts.items()]
     return manifest
 
 
@@ -134,7 +153,7 @@ def _manifest(
     group: TaskGroup, release: Release, side: str, files: dict[str, bytes], tasks: list[TaskFields]
 ) -> ManifestFields:
     manifest = ManifestFields(
-        format_version=_FORMAT_VERSION,
+        format_version=3 if release.description.concepts else 2,
         side=side,
         task=group.name,
         release=release.name,
@@ -142,6 +161,6 @@ def _manifest(
         files={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         tasks=tasks,
     )
-    if len(tasks) == 1:
+    if len(tasks) == 1 and manifest["format_version"] == 2:
         manifest["classes"] = tasks[0]["classes"]
     return manifest

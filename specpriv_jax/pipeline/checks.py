@@ -65,11 +65,11 @@ def check_labels(
     dataset: Dataset,
     splits: Splits,
     tasks: Mapping[str, int],
-    fitted: Collection[str],
+    exempt: Collection[str],
 ) -> None:
     """Refuses settings that the data contradicts.
 
-    `tasks` gives each task's number of classes. The `fitted` releases are not judged again.
+    `tasks` gives each task's number of classes. The `exempt` releases' kinds are not asked.
     """
     labels = dataset.labels
     for attribute in config.audit.private:
@@ -95,7 +95,7 @@ def check_labels(
         )
     for name, release in config.releases.items():
         kind, concealed = RELEASES.find(release.kind), {key: labels[key] for key in release.hide}
-        if name not in fitted and isinstance(kind, ChecksLabels):
+        if name not in exempt and isinstance(kind, ChecksLabels):
             facts = LabelFacts(len(tasks), concealed, splits._replace(validation=rows))
             kind.check_labels(f"releases.{name}", release, facts)
 

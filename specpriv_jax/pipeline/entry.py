@@ -18,7 +18,7 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.encoders.base import Parts
 from specpriv_jax.models.providers.base import PROVIDERS, Given, OwnProvider
 from specpriv_jax.nets.pure import Module
-from specpriv_jax.pipeline import planning
+from specpriv_jax.pipeline import offers, planning
 from specpriv_jax.pipeline.data import ARRAYS, NEW_DATA
 from specpriv_jax.pipeline.group import Supplied, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder, TaskNames, as_names
@@ -96,7 +96,8 @@ def train(
         for member in group.members:
             member.given = planning.model_for(request, member)
         _introduce(group)
-        Runner(group, parse(RuntimeConfig, runtime), donor, on_metrics).run()
+        offered = offers.offered(group.config, explicit)
+        Runner(group, parse(RuntimeConfig, runtime), donor, on_metrics, offered).run()
     return Run(group)
 
 

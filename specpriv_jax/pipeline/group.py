@@ -14,12 +14,14 @@ from specpriv_jax.engine.optimizers import Optimizer
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.encoders.base import Encoder, EncoderBrief, Parts, encoder_kind
+from specpriv_jax.models.encoders.dictionary import CONCEPTS, DictionaryStages
 from specpriv_jax.models.providers.base import PROVIDERS, Brief, Given, Provider, TaskModel
+from specpriv_jax.nets.dictionary import Dictionary
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.pipeline import data as run_data
 from specpriv_jax.pipeline.checks import parse_config
 from specpriv_jax.pipeline.layout import RunFolder
-from specpriv_jax.releases.abilities import NeedsTraining
+from specpriv_jax.releases.abilities import NeedsTraining, UsesDictionary
 from specpriv_jax.releases.base import RELEASES, Outcome, Prerequisite, Selection, Task
 from specpriv_jax.releases.responders import Decoding, ImitatedStack, Responder, Stored
 from specpriv_jax.settings.release import ReleaseSettings
@@ -76,6 +78,24 @@ class TaskGroup:
         """The corpus's data, with each task's label in its task model's classes."""
         return _relabelled(self.corpus.dataset, {x.name: x.truth for x in self.members})
 
+    def plan_dictionary(self, settings: ReleaseSettings) -> tuple[Stage, ...]:
+        """The run's stages that a release needs beyond the encoder, each built on the last."""
+        if not isinstance(RELEASES.find(settings.kind), UsesDictionary):
+            return ()
+        return DictionaryStages(
+            self.config, self.run.path, lambda: self.corpus, self.encoder
+        ).plan()
+
+    @property
+    def has_dictionary(self) -> bool:
+        """Whether any task's training has given the run its concepts."""
+        return bool(self.run.stage(CONCEPTS).hash)
+
+    @functools.cached_property
+    def dictionary(self) -> Dictionary:
+        """The run's concepts."""
+        return Dictionary(**self.current(self.run.stage(CONCEPTS)).params())
+
     def posterior(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The codes' means and log variances, each (rows, latent)."""
         both = self._posteriors(rows)
@@ -122,6 +142,7 @@ class Member:
             lambda: self.stack,
             lambda: self.responder,
             self._outcome,
+            lambda: self.group.dictionary,
             self.group.supplied.selection,
         )
 
@@ -157,6 +178,7 @@ class Member:
         releases = sorted(self.group.config.releases.items(), key=lambda item: item[0] == first)
         stages = [self.group.encoder.plan(), self.plan_model()]
         stages += [stage for _, x in releases for stage in self.plan_prerequisites(x)]
+        stages += [stage for _, x in releases for stage in self.group.plan_dictionary(x)]
         return {stage.name: stage for stage in stages if stage.problem}
 
     def qualified(self, name: str, separator: str) -> str:

@@ -9,8 +9,10 @@ from specpriv_jax.data import cache, overview, sources, splits
 from specpriv_jax.data.records import Dataset, Splits
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError, spelled
+from specpriv_jax.models.encoders.dictionary import CONCEPTS, UNITS
 from specpriv_jax.models.providers.base import Given, OwnProvider, Provider
 from specpriv_jax.pipeline import data as run_data
+from specpriv_jax.pipeline import offers
 from specpriv_jax.pipeline.checks import check_labels
 from specpriv_jax.pipeline.comparing import custom_differences, differences, sections_of
 from specpriv_jax.pipeline.group import Member, Supplied, TaskGroup, provider_of
@@ -81,7 +83,7 @@ def plan(request: Request) -> Plan:
     name = run.find_task(list(classes)) or "+".join(classes)
     parts = _splits(request, config, dataset, list(classes))
     fitted = [release for release in config.releases if run.task(name).release(release).hash]
-    check_labels(config, dataset, parts, classes, fitted)
+    check_labels(config, dataset, parts, classes, fitted + offers.offered(config, request.explicit))
     return Plan(name, config, members, decoded, dataset.fingerprint, parts)
 
 
@@ -153,7 +155,7 @@ def _refuse_contradictions(
         found += differences(stage.record["settings"], config)
         if stage == encoder.folder:
             found += other_code(encoder)
-        else:
+        elif stage.folder.name not in (UNITS, CONCEPTS):
             found.append(f"encoder.source={config.encoder.source} (another kind of encoder)")
     for own in (config, *members):
         for stage in _finished(run.task(own.task).stages() if own.task else []):

@@ -17,6 +17,7 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.nets import probing
+from specpriv_jax.pipeline import offers
 from specpriv_jax.pipeline.group import TaskGroup
 from specpriv_jax.releases import joint
 from specpriv_jax.releases.abilities import CallsOwnCode
@@ -44,6 +45,7 @@ def open_release(group: TaskGroup, name: str | None = None) -> Release:
     """A fitted release; by default the run's own choice."""
     name = group.config.default_release if name is None else name
     if name not in group.config.releases:
+        offers.require_not_left_out(group.folder, name)
         raise unknown("release", name, group.config.releases)
     settings, stage = group.config.releases[name], group.current(group.folder.release(name))
     if _is_edited(group, name, stage, stage.results):

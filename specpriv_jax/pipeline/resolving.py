@@ -6,7 +6,7 @@ from pathlib import Path
 
 from specpriv_jax.data import sources
 from specpriv_jax.models.pretrained import backbones
-from specpriv_jax.pipeline import protections
+from specpriv_jax.pipeline import offers, protections
 from specpriv_jax.pipeline.checks import check_config, parse_config
 from specpriv_jax.pipeline.data import ARRAYS
 from specpriv_jax.pipeline.layout import RunFolder
@@ -45,6 +45,8 @@ def resolve(explicit: Mapping[str, object], basis: RunFolder | None) -> Config:
     layers = [defaults, preset]
     is_stored = basis is not None and task in basis.tasks() and name == stored.get("preset")
     if basis and not is_stored:
+        if offers.is_closed(basis):
+            layers.append({"releases": dict.fromkeys(offers.unasked(preset, explicit))})
         others = [task] if task in basis.tasks() else basis.tasks()
         kept = protections.inherited({x: basis.task(x).record["settings"] for x in others})
         removed = {

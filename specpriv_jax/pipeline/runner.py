@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -17,9 +17,10 @@ from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.optimizers import Optimizer, State
 from specpriv_jax.engine.stage import Stage, StageFolder, architecture_version, copy_folder
 from specpriv_jax.engine.trees import Params
-from specpriv_jax.errors import unknown
+from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.models.encoders.dictionary import require_enough
 from specpriv_jax.nets import probing
-from specpriv_jax.pipeline import lookup, releasing
+from specpriv_jax.pipeline import lookup, offers, releasing
 from specpriv_jax.pipeline.comparing import differences, sections_of
 from specpriv_jax.pipeline.group import Member, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder
@@ -38,6 +39,7 @@ class Runner:
     runtime: RuntimeConfig
     donor: RunFolder | None = None
     on_metrics: Watcher | None = None
+    offered: Collection[str] = ()  # the releases that are left out where they cannot be fitted
 
     def run(self) -> None:
         """Leaves every release of the group fitted."""
@@ -48,17 +50,32 @@ class Runner:
             if named - known:
                 raise unknown("phase in optimizers", min(named - known), known)
         serving = [self._serving_stages(member) for member in group.members]
-        for name, settings in group.config.releases.items():
-            parents: dict[str, str] = {}
-            for member, frozen in zip(group.members, serving, strict=True):
-                needed = dict(frozen)
-                for stage in member.plan_prerequisites(settings):
-                    needed |= self._ensure(member.config, stage, frozen)
-                parents |= {member.qualified(part, "'s "): x for part, x in needed.items()}
-            self._ensure(group.config, releasing.plan(group, name), parents)
-            hosts.decide(functools.partial(_announce, group, name))
+        for name in list(group.config.releases):
+            try:
+                self._release_stages(name, serving)
+            except SpecprivError as error:
+                if name not in self.offered or group.folder.release(name).hash:
+                    raise
+                hosts.decide(functools.partial(offers.leave_out, group.folder, name, error))
+                del group.config.releases[name]
         if self.donor:
             hosts.decide(functools.partial(self._copy_other_tasks, self.donor))
+
+    def _release_stages(self, name: str, serving: Sequence[Parents]) -> None:
+        """All else that a release needs, and then the release."""
+        group, parents = self.group, dict[str, str]()
+        settings, built_on = group.config.releases[name], {"encoder": str(group.encoder.stage.hash)}
+        for stage in group.plan_dictionary(settings):
+            require_enough(len(group.corpus.splits.train))
+            built_on = dict(self._ensure(group.config, stage, built_on))
+            parents |= built_on
+        for member, frozen in zip(group.members, serving, strict=True):
+            needed = dict(frozen)
+            for stage in member.plan_prerequisites(settings):
+                needed |= self._ensure(member.config, stage, frozen)
+            parents |= {member.qualified(part, "'s "): x for part, x in needed.items()}
+        self._ensure(group.config, releasing.plan(group, name), parents)
+        hosts.decide(functools.partial(_announce, group, name))
 
     def _serving_stages(self, member: Member) -> Parents:
         """The encoder, the task model and, where needed, the stored pictures between them."""

@@ -36,6 +36,8 @@ class Description(NamedTuple):
     carrier: Arrays | None = None  # the code that fills in what is not uploaded
     shows_photo: bool = False  # whether the server's pictures are made of a training photo
     objections: Sequence[str] = ()  # to an export without --force; each follows "Release NAME"
+    # If each value counts the levels of one concept that a photo reaches: those levels, by its id.
+    concepts: Mapping[int, tuple[int, ...]] | None = None
 
 
 class Variant(NamedTuple):
@@ -75,6 +77,13 @@ class ChecksLabels(Protocol):
 class NeedsTraining(Protocol):
     def prerequisites(self, settings: KindSettings) -> list[Prerequisite]:
         """What must be trained for each task first. `task.outcome` then gives it."""
+
+
+@runtime_checkable
+class UsesDictionary(Protocol):
+    """The run learns its concepts first. `task.dictionary` then gives them."""
+
+    uses_dictionary: bool
 
 
 @runtime_checkable

@@ -22,6 +22,7 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.providers.base import TaskModel
+from specpriv_jax.nets.dictionary import Dictionary
 from specpriv_jax.nets.stack import Stack
 from specpriv_jax.releases.responders import Responder, Response
 from specpriv_jax.settings.release import ReleaseSettings
@@ -66,6 +67,7 @@ class Task:
     stack: Callable[[], Stack]
     responder: Callable[[], Responder]
     outcome: Callable[[Prerequisite], Outcome]
+    dictionary: Callable[[], Dictionary]  # the run's concepts, for a kind that `uses_dictionary`
     selection: Selection | None = None  # as passed to `train`
 
     @functools.cached_property
@@ -171,6 +173,7 @@ RELEASES = Registry[type[Policy]](
         "tuned": f"{__package__}.tuned:TunedPolicy",
         "projected": f"{__package__}.projected:ProjectedPolicy",
         "scrubbed": f"{__package__}.scrubbed:ScrubbedPolicy",
+        "concepts": f"{__package__}.concepts.policy:ConceptPolicy",
     },
 )
 

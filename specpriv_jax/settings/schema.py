@@ -10,6 +10,7 @@ from typing import Annotated
 
 from specpriv_jax.settings.audit import AuditConfig
 from specpriv_jax.settings.data import DataConfig
+from specpriv_jax.settings.dictionary import DictionaryConfig
 from specpriv_jax.settings.fields import Fraction, Positive, Range, Seed
 from specpriv_jax.settings.release import ReleaseSettings
 from specpriv_jax.settings.task_model import TaskModelConfig
@@ -20,7 +21,7 @@ from specpriv_jax.settings.training import (
     TuningConfig,
 )
 
-RUN_SECTIONS = ("preset", "seed", "data", "autoencoder", "encoder")
+RUN_SECTIONS = ("preset", "seed", "data", "autoencoder", "encoder", "dictionary")
 RELEASE_SECTIONS = ("releases", "default_release", "audit")
 TASK_SECTIONS = ("task_model", "indicator", "tuning", "gallery", *RELEASE_SECTIONS)
 
@@ -58,6 +59,7 @@ class Config:
     data: DataConfig = DataConfig()
     autoencoder: AutoencoderConfig = AutoencoderConfig()
     encoder: EncoderConfig = EncoderConfig()
+    dictionary: DictionaryConfig = DictionaryConfig()
     task_model: TaskModelConfig = TaskModelConfig()
     indicator: IndicatorConfig = IndicatorConfig()
     tuning: TuningConfig = TuningConfig()

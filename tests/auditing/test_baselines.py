@@ -129,7 +129,9 @@ def test_an_address_gets_only_the_announced_pictures(halves, can_be_asked, is_re
 
 def task_with(model):
     stored = Stored(*np.zeros((4, 1)))
-    return Task("task", (), Config(), None, None, None, lambda: model, None, lambda: stored, None)
+    return Task(
+        "task", (), Config(), None, None, None, lambda: model, None, lambda: stored, None, None
+    )
 
 
 def test_floats_that_are_packed_as_bytes_are_read_back(halves):

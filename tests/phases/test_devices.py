@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from problems import KEY, case
 
-CASES = ["beta_tcvae", "factor_vae", "cnn", "resnet18", "indicator", "tuning"]
+CASES = ["beta_tcvae", "factor_vae", "cnn", "resnet18", "indicator", "tuning", "dictionary"]
 CASES += ["batch_norm", "batch_sum", "linen", "tuning nnx", "line search", "discriminator"]
 
 

@@ -1,0 +1,100 @@
+"""The two stages that give a run its `Dictionary`. They see no label and no task."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from specpriv_jax.common.console import say
+from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.data.splits import subsample
+from specpriv_jax.engine.feed import Feed
+from specpriv_jax.engine.inference import map_rows
+from specpriv_jax.engine.loop import Loop, run_phase
+from specpriv_jax.engine.records import Results
+from specpriv_jax.engine.stage import Stage, StageFolder
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.encoders.base import Encoder
+from specpriv_jax.models.encoders.sharpening import sharpen
+from specpriv_jax.nets.whitening import whitening
+from specpriv_jax.phases import dictionary
+from specpriv_jax.settings.schema import Config
+
+UNITS, CONCEPTS = "dictionary", "concepts"  # the stages: the phase, and then its sharpening
+FEWEST_PHOTOS = 200
+_FITTING_ROWS, _ROWS_PER_UNIT, _UNITS_PER_DIMENSION = 20_000, 10, 4
+
+
+def require_enough(photos: int) -> None:
+    """Refuses a training split that is too small."""
+    if photos < FEWEST_PHOTOS:
+        raise SpecprivError(
+            f"A dictionary of concepts needs at least {FEWEST_PHOTOS} training photos, and the "
+            f"data has {photos}. Add photos, or use kind=projected."
+        )
+
+
+def emphasised(codes: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """The sparse autoencoder's inputs, from codes (n, latent) and the encoder's own features.
+
+    In a white code every direction counts alike, and sparse units find nothing. So each direction
+    is weighed by how far the features spread along it, and what they lack gets a small weight.
+    """
+    centred = codes - codes.mean(0)[None]
+    white = centred @ whitening(centred).astype(np.float32)
+    axes, spreads, _ = np.linalg.svd(white.T @ (features - features.mean(0)[None]))
+    power = np.pad(spreads, (0, len(axes) - len(spreads))) ** 1.5
+    inputs = white @ axes * np.sqrt(power + 0.25 * power.mean())[None]
+    return (inputs / (inputs.std() + 1e-12)).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DictionaryStages:
+    """They need the encoder's stage finished."""
+
+    config: Config
+    run: Path
+    corpus: Callable[[], Corpus]
+    encoder: Encoder
+
+    def plan(self) -> tuple[Stage, Stage]:
+        """The second is built on the first."""
+        units, concepts = StageFolder(self.run / UNITS), StageFolder(self.run / CONCEPTS)
+        return (
+            Stage(UNITS, units, self._train, ("seed", "dictionary"), problem=self._problem),
+            Stage(CONCEPTS, concepts, lambda loop: self._sharpen(units, concepts), ()),
+        )
+
+    @functools.cached_property
+    def _rows(self) -> np.ndarray:
+        return subsample(self.corpus().splits.train, _FITTING_ROWS)
+
+    @functools.cached_property
+    def _codes(self) -> np.ndarray:
+        return self.encoder.posterior(self._rows)[0]
+
+    @functools.cached_property
+    def _inputs(self) -> np.ndarray:
+        return emphasised(self._codes, self.encoder.features(self._rows))
+
+    def _problem(self) -> dictionary.Problem:
+        settings, (rows, width) = self.config.dictionary, self._codes.shape
+        units = min(settings.units, rows // _ROWS_PER_UNIT, width * _UNITS_PER_DIMENSION)
+        active = max(1, settings.share * units)
+        return dictionary.Problem(settings, width, units, active, settings.steps(rows))
+
+    def _train(self, loop: Loop) -> Results:
+        settings, problem = self.config.dictionary, self._problem()
+        seed, rows = self.config.seed_for(f"dictionary {settings.seed}"), np.arange(len(self._rows))
+        feed = Feed({"inputs": self._inputs}, rows, settings.batch_size, seed)
+        run_phase(dictionary, problem, feed, loop)
+        return {"units": problem.units}
+
+    def _sharpen(self, units: StageFolder, concepts: StageFolder) -> Results:
+        on = map_rows(dictionary.activations, units.params(), self._inputs) > 0
+        found = sharpen(self._codes, on)
+        concepts.save(found._asdict())
+        say(f"The dictionary has {found.size} concepts.")
+        return {"concepts": found.size}

@@ -1,0 +1,1 @@
+"""`kind: concepts`: a few entries of a dictionary that was learned without labels."""
