@@ -13,7 +13,7 @@ from specpriv_jax.engine.inference import RowCache, map_rows
 from specpriv_jax.engine.optimizers import Optimizer
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.encoders.base import Encoder, EncoderBrief, Parts, encoder_kind
+from specpriv_jax.models.encoders.base import RunEncoder, EncoderBrief, Parts, encoder_kind
 from specpriv_jax.models.encoders.dictionary import CONCEPTS, DictionaryStages
 from specpriv_jax.models.providers.base import PROVIDERS, Brief, Given, Provider, TaskModel
 from specpriv_jax.nets.dictionary import Dictionary
@@ -55,7 +55,7 @@ class TaskGroup:
         self.run, self.name, self.supplied, self.folder = run, name, supplied, run.task(name)
         self.config = config or _stored_config(run, name)
         brief = EncoderBrief(self.config, run.path, lambda: self.corpus, supplied.parts)
-        self.encoder: Encoder = encoder_kind(self.config)(brief)
+        self.encoder: RunEncoder = encoder_kind(self.config)(brief)
 
     @functools.cached_property
     def members(self) -> tuple["Member", ...]:

@@ -35,7 +35,7 @@ _PRINCIPAL_VALUES = 320_000_000  # pixel values that the principal start holds i
 
 
 class TrainedEncoder:
-    """An `Encoder` with a decoder. Its settings are the section `autoencoder`."""
+    """An `RunEncoder` with a decoder. Its settings are the section `autoencoder`."""
 
     decodes = True
 

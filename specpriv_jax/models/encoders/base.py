@@ -51,7 +51,7 @@ class Coder(Protocol):
         """The means and log variances (n, latent) of images (n, size, size, channels)."""
 
 
-class Encoder(Protocol):
+class RunEncoder(Protocol):
     """Images to codes, for every task of a run. A kind is a class like this, in `ENCODERS`."""
 
     decodes: bool  # whether its network also has `decode(params, z)`
@@ -82,7 +82,7 @@ class Encoder(Protocol):
         """An ONNX graph from uint8 `images` to `codes`."""
 
 
-ENCODERS = Registry[type[Encoder]](
+ENCODERS = Registry[type[RunEncoder]](
     "specpriv_jax.encoders",
     {
         "autoencoder": f"{__package__}.autoencoder:TrainedEncoder",
@@ -91,6 +91,6 @@ ENCODERS = Registry[type[Encoder]](
 )
 
 
-def encoder_kind(config: Config) -> type[Encoder]:
+def encoder_kind(config: Config) -> type[RunEncoder]:
     """The kind of encoder that the settings ask for."""
     return ENCODERS.find("autoencoder" if config.encoder.source is None else "pretrained")
