@@ -13,7 +13,7 @@ from specpriv_jax.engine.inference import RowCache, map_rows
 from specpriv_jax.engine.optimizers import Optimizer
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.encoders.base import RunEncoder, EncoderBrief, Parts, encoder_kind
+from specpriv_jax.models.encoders.base import EncoderBrief, Parts, RunEncoder, encoder_kind
 from specpriv_jax.models.encoders.dictionary import CONCEPTS, DictionaryStages
 from specpriv_jax.models.providers.base import PROVIDERS, Brief, Given, Provider, TaskModel
 from specpriv_jax.nets.dictionary import Dictionary

@@ -16,7 +16,7 @@ from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.encoders.base import Encoder
+from specpriv_jax.models.encoders.base import RunEncoder
 from specpriv_jax.models.encoders.sharpening import sharpen
 from specpriv_jax.nets.whitening import whitening
 from specpriv_jax.phases import dictionary
@@ -57,7 +57,7 @@ class DictionaryStages:
     config: Config
     run: Path
     corpus: Callable[[], Corpus]
-    encoder: Encoder
+    encoder: RunEncoder
 
     def plan(self) -> tuple[Stage, Stage]:
         """The second is built on the first."""
