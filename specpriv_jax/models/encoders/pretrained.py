@@ -74,7 +74,7 @@ class Frozen:
 
 
 class PretrainedEncoder:
-    """An `RunEncoder` with no decoder. A run stores its code, and only names the network's weights."""
+    """An `RunEncoder` with no decoder. A run stores its code, and only names its weights."""
 
     decodes = False
     advice = "Let it keep more, or raise encoder.size or encoder.features."
