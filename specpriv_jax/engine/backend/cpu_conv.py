@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from specpriv_jax.engine.backend import thin, winograd
+from specpriv_jax.engine.backend import halving, thin, winograd
+from specpriv_jax.engine.backend.arithmetic import joined, padded
 from specpriv_jax.engine.backend.slicing import dividing
 from specpriv_jax.engine.backend.thin import THIN
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 _WIDE = 24  # channels
+_FULL_OUTPUTS = 64  # with fewer, XLA's kernel for thin inputs is up to four times slower
 # How many values of patches a slice of the batch may have, in each pass.
 _FORWARD_VALUES, _INPUT_VALUES, _KERNEL_VALUES, _THIN_VALUES = 2**21, 2**18, 2**20, 2**19
 
@@ -66,7 +68,7 @@ def _phase_by_phase(y: Array, w: Array, stride: int, pad: int, size: Sequence[in
         return _tuned(y, lax.optimization_barrier(kernel), 1, padding)
 
     rows = [jnp.concatenate([phase(i, j) for j in range(stride)], 3) for i in range(stride)]
-    x = jnp.stack(rows, 2).reshape(len(y), counts[0] * stride, counts[1] * stride, -1)
+    x = joined(rows, axis=2).reshape(len(y), counts[0] * stride, counts[1] * stride, -1)
     return x[:, : size[0], : size[1]]
 
 
@@ -87,7 +89,7 @@ def _patched(x: Array, w: Array, stride: int, pad: int) -> Array:
     are cheap to gather: for an output of few pixels, and the gradient by an input of few channels.
     """
     rows, columns = ((size + 2 * pad - len(w)) // stride + 1 for size in x.shape[1:3])
-    x = _padded(x, pad)
+    x = padded(x, pad, pad)
     if stride > 1 and x.shape[-1] <= THIN:  # copying a few channels at a time is slow
         w = _fold(w[None], stride)[0]
         x, stride = lax.optimization_barrier(_fold(x, stride)), 1
@@ -104,13 +106,6 @@ def _patched(x: Array, w: Array, stride: int, pad: int) -> Array:
     ]
     patches = lax.optimization_barrier(jnp.concatenate(taps, axis=3).reshape(-1, w[..., 0].size))
     return (patches @ w.reshape(-1, w.shape[-1])).reshape(len(x), rows, columns, -1)
-
-
-def _padded(x: Array, pad: int) -> Array:
-    # `jnp.pad` would be fused with whatever makes `x`, and keep that from being vectorised.
-    count, height, width, channels = x.shape
-    zeros = jnp.zeros((count, height + 2 * pad, width + 2 * pad, channels), x.dtype)
-    return lax.dynamic_update_slice(lax.optimization_barrier(zeros), x, (0, pad, pad, 0))
 
 
 def _fold(x: Array, stride: int) -> Array:
@@ -144,11 +139,14 @@ def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
     """The convolution of `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs)."""
     if winograd.suits(x, w.shape, stride, pad):
         return winograd.forward(x, w)
-    if x.shape[1] * x.shape[2] > 16:
-        if x.shape[3] <= THIN:
-            return thin.forward(x, w, stride, pad)
+    narrow = x.shape[3] <= THIN and w.shape[3] < _FULL_OUTPUTS
+    if halving.suits(x.shape, w, stride, pad):
+        y = _in_slices(lambda part: halving.forward(part, w), stride**2 * _KERNEL_VALUES, w, x)
+    elif narrow or x.shape[1] * x.shape[2] <= 16:
+        values = (_THIN_VALUES if narrow else _FORWARD_VALUES) * stride**2
+        y = _in_slices(lambda part: _patched(part, w, stride, pad), values, w, x)
+    else:
         return _tuned(x, w, stride, [(pad, pad)] * 2)
-    y = _in_slices(lambda part: _patched(part, w, stride, pad), _FORWARD_VALUES * stride**2, w, x)
     return y.reshape(len(x), *y.shape[2:])
 
 
@@ -156,6 +154,12 @@ def input_gradient(y: Array, w: Array, stride: int, pad: int, size: Sequence[int
     """The adjoint of `forward` in its input, whose height and width are `size`."""
     if winograd.suits(y, w.shape, stride, pad):
         return winograd.input_gradient(y, w)
+    if halving.suits((len(y), *size), w, stride, pad):
+        x = _in_slices(lambda part: halving.input_gradient(part, w), _KERNEL_VALUES, w, y)
+        return x.reshape(len(y), *size, -1)
+    if w.shape[2] <= THIN and (len(w), stride, pad, size[0] % 2, size[1] % 2) == (4, 2, 1, 0, 0):
+        x = _in_slices(lambda part: thin.doubled(part, w), _THIN_VALUES, w, y)
+        return x.reshape(len(y), *size, -1)
     if len(w) % stride == 0 and stride > 1 and w.shape[2] >= _WIDE:
         return _phase_by_phase(y, w, stride, pad, size)
     small = y.shape[1] * y.shape[2] <= 64
@@ -178,6 +182,8 @@ def kernel_gradient(x: Array, y: Array, stride: int, pad: int, side: int) -> Arr
     def pull(x: Array, y: Array) -> Array:
         if x.shape[3] <= THIN:
             return thin.kernel_gradient(x, y, stride, pad, side)
+        if halving.suits(x.shape, w, stride, pad):
+            return halving.kernel_gradient(x, y)
         if not _prefers_patches(w, len(w) % 2 == 1):
             return _exchanged(x, y, len(w), stride, pad)
         return jax.vjp(lambda w: _patched(x, w, stride, pad), w)[1](y)[0]

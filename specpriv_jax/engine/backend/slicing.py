@@ -57,7 +57,13 @@ def sliced_map(function: Callable[[Batch], Extras], batch: Batch) -> Extras:
     if size == rows:
         return function(batch)
     slices = jax.tree.map(lambda x: x.reshape(rows // size, size, *x.shape[1:]), batch)
+    # Only products are kept for the gradient. XLA reads a ReLU's kept mask one value at a time.
+    function = jax.checkpoint(function, prevent_cse=False, policy=_is_product)
     return jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), lax.map(function, slices))
+
+
+def _is_product(primitive: core.Primitive, *operands: object, **options: object) -> bool:
+    return primitive.name in ("dot_general", "conv_on_cpu")
 
 
 def inference_slices(values: int) -> tuple[int, int]:

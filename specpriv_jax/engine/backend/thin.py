@@ -3,34 +3,30 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from specpriv_jax.engine.backend.slicing import dividing
+from specpriv_jax.engine.backend.arithmetic import joined, shifted
 
 THIN = 4  # channels
-_FULL_OUTPUTS = 64  # with fewer, XLA's kernel for thin inputs is four times slower with AVX-512
 
 
-def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
-    """Convolves `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs).
+def doubled(y: Array, w: Array) -> Array:
+    """The input gradient for a 4x4 kernel, a stride of 2 and a padding of 1.
 
-    Neighbouring output pixels become channels of one, through shifted copies of the kernel.
+    One product gives each pixel's patch, and the patches are then added where they overlap.
     """
-    columns = (x.shape[2] + 2 * pad - len(w)) // stride + 1
-    group = dividing(-(-_FULL_OUTPUTS // w.shape[3]), columns)
-    spare = (group - 1) * stride
-    shifts = range(0, spare + 1, stride)
-    copies = [jnp.pad(w, ((0, 0), (shift, spare - shift), (0, 0), (0, 0))) for shift in shifts]
-    y = lax.conv_general_dilated(
-        x,
-        lax.optimization_barrier(jnp.concatenate(copies, axis=3)),
-        (stride, stride * group),
-        [(pad, pad)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )
-    return y.reshape(*y.shape[:2], columns, -1)
+
+    def even_and_odd(taps: Array, axis: int) -> list[Array]:
+        before, even, odd, after = jnp.unstack(taps, axis=3)
+        return [even + shifted(after, 1, axis), odd + shifted(before, -1, axis)]
+
+    count, rows, columns, outputs = y.shape
+    patches = (y.reshape(-1, outputs) @ w.reshape(-1, outputs).T).reshape(*y.shape[:3], 4, -1)
+    lines = (line.reshape(*y.shape[:3], 4, -1) for line in even_and_odd(patches, axis=1))
+    pairs = [jnp.concatenate(even_and_odd(line, axis=2), 3) for line in lines]
+    return joined(pairs, axis=2).reshape(count, 2 * rows, 2 * columns, -1)
 
 
 def kernel_gradient(x: Array, y: Array, stride: int, pad: int, side: int) -> Array:
-    """The adjoint of `forward` in its kernel, as a product of patches.
+    """A convolution's adjoint in its kernel, as a product of patches.
 
     They are cut from a plane for each channel and sub-pixel phase, so whole lines are copied.
     """

@@ -5,15 +5,13 @@ convolution is one matrix product for each pair of points, and a third matrix le
 where there are enough channels for those products to outweigh the three changes of basis.
 """
 
-import functools
-import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from specpriv_jax.engine.backend.arithmetic import combined, joined, padded, windows
 from specpriv_jax.engine.backend.slicing import dividing
 
 _FEWEST_CHANNELS, _FEWEST_TILES = 64, 32  # the tiles of a whole batch share the kernel's change
@@ -55,27 +53,25 @@ def suits(images: Array, kernel_shape: tuple[int, ...], stride: int, pad: int) -
     count, height, width, _ = images.shape
     if (side, stride, pad) != (3, 1, 1) or height != width or images.dtype != jnp.float32:
         return False
-    points, tiles, _ = _along(height).image.shape
-    if min(inputs, outputs) < _FEWEST_CHANNELS or count * tiles**2 < _FEWEST_TILES:
-        return False
-    changes = points * tiles * height * (height + points * tiles) * (inputs + outputs)
-    products = (points * tiles) ** 2 * inputs * outputs
-    return 2 * (changes + products) <= height**2 * math.prod(kernel_shape)
+    tiles, points = _tiles(height), len(_basis(height).kernel)
+    enough = min(inputs, outputs) >= _FEWEST_CHANNELS and count * tiles**2 >= _FEWEST_TILES
+    return enough and 2 * (points * tiles) ** 2 <= (side * height) ** 2
 
 
 def forward(x: Array, w: Array) -> Array:
     """Convolves `x` (n, side, side, inputs) by `w` (3, 3, inputs, outputs), keeping its size."""
-    basis = _along(x.shape[1])
-    kernel = jnp.asarray(np.kron(basis.kernel, basis.kernel)) @ w.reshape(9, -1)
-    kernel = kernel.reshape(-1, *w.shape[2:])
+    side, basis, tiles = x.shape[1], _basis(x.shape[1]), _tiles(x.shape[1])
+    width, points = basis.output.shape
+    kernel = (_from_taps(basis) @ w.reshape(9, -1)).reshape(-1, *w.shape[2:])
 
     def of_slice(part: Array) -> Array:
-        products = [row @ kernel for row in _to_points(basis.image, part)]
-        return _to_pixels(basis.output, products)
+        products = _to_points(basis.image, part, pad=1) @ kernel
+        products = products.reshape(points, points, len(part), tiles, tiles, -1)
+        lines = jnp.stack(combined(basis.output, products), axis=4)
+        y = joined(combined(basis.output, lines), axis=2)
+        return y.reshape(len(part), tiles * width, tiles * width, -1)[:, :side, :side]
 
-    # A row's points then stay in the cache, yet are enough to repay reading the kernel's.
-    most = max(w.shape[2:]) // 2
-    return lax.map(of_slice, _sliced(x, most)).reshape(*x.shape[:3], -1)
+    return lax.map(of_slice, _sliced(x, w.shape)).reshape(*x.shape[:3], -1)
 
 
 def input_gradient(y: Array, w: Array) -> Array:
@@ -85,86 +81,46 @@ def input_gradient(y: Array, w: Array) -> Array:
 
 def kernel_gradient(x: Array, y: Array) -> Array:
     """The adjoint of `forward` in its kernel."""
-    basis, shape = _along(x.shape[1]), (3, 3, x.shape[3], y.shape[3])
+    basis, shape = _basis(x.shape[1]), (3, 3, x.shape[3], y.shape[3])
 
     def add(total: Array, parts: tuple[Array, Array]) -> tuple[Array, None]:
-        rows = _to_points(basis.image, parts[0]), _to_points(basis.output, parts[1])
-        for inputs, outputs in zip(*rows, strict=True):
-            total += jnp.einsum("pti,pto->pio", inputs, outputs)
-        return total, None
+        inputs = _to_points(basis.image, parts[0], pad=1)
+        outputs = _to_points(basis.output.T, parts[1], pad=0)
+        return total + jnp.einsum("pti,pto->pio", inputs, outputs), None
 
-    most = 2 * max(shape[2:])  # each row of tiles rewrites the whole total, so it should be long
     zeros = jnp.zeros((len(basis.kernel) ** 2, *shape[2:]), x.dtype)
-    total, _ = lax.scan(add, zeros, (_sliced(x, most), _sliced(y, most)))
-    to_taps = jnp.asarray(np.kron(basis.kernel, basis.kernel).T)
-    return (to_taps @ total.reshape(len(total), -1)).reshape(shape)
+    total, _ = lax.scan(add, zeros, (_sliced(x, shape), _sliced(y, shape)))
+    return (_from_taps(basis).T @ total.reshape(len(total), -1)).reshape(shape)
 
 
-def _sliced(images: Array, most: int) -> Array:
-    """Slices of the batch, with at most `most` tiles in a row of all their images."""
-    tiles = _along(images.shape[1]).image.shape[1]
-    return images.reshape(-1, dividing(most // tiles, len(images)), *images.shape[1:])
+def _basis(side: int) -> _Basis:
+    return {1: _ONE, 2: _TWO}.get(side, _FOUR)
 
 
-def _to_points(matrix: np.ndarray, images: Array) -> list[Array]:
-    """From (n, side, side, channels) to (pairs of points, tiles, channels) for each row of tiles.
+def _tiles(side: int) -> int:
+    return -(-side // len(_basis(side).output))
 
-    With the pixels' axes in front, every change of basis is a product over long rows, and its
-    result needs no transposition.
+
+def _sliced(images: Array, kernel_shape: tuple[int, ...]) -> Array:
+    """Slices whose points stay in the cache, yet are enough to repay reading the kernel's."""
+    most = 2 * max(kernel_shape[2:]) // _tiles(images.shape[1]) ** 2
+    return images.reshape(-1, dividing(most, len(images)), *images.shape[1:])
+
+
+def _to_points(matrix: np.ndarray, images: Array, pad: int) -> Array:
+    """From (n, side, side, channels) to (pairs of points, tiles, channels).
+
+    `matrix` reads a tile and `pad` pixels on either side. A pair's point along the width is first.
     """
-    points, tiles, side = matrix.shape
-    shape = (points**2, -1, images.shape[3])
-    pixels = lax.optimization_barrier(images.transpose(1, 2, 0, 3))
-    if tiles == 1:
-        return [(np.kron(matrix[:, 0], matrix[:, 0]) @ pixels.reshape(side**2, -1)).reshape(shape)]
-    rows = []
-    for down, lines in _rows_of_tiles(matrix):
-        halfway = down @ pixels[lines].reshape(down.shape[1], -1)
-        across = _times_each(matrix.reshape(-1, side), halfway.reshape(points, side, -1))
-        rows.append(across.reshape(shape))
-    return rows
+    length = matrix.shape[1]
+    width = length - 2 * pad
+    wide = padded(images, pad, pad + -images.shape[1] % width)
+    down = jnp.stack(combined(matrix, windows(wide, length, width, axis=1)))
+    across = jnp.stack(combined(matrix, windows(down, length, width, axis=3)))
+    return across.reshape(len(matrix) ** 2, -1, images.shape[3])
 
 
-def _to_pixels(matrix: np.ndarray, rows: list[Array]) -> Array:
-    """The adjoint of `_to_points`, for a matrix whose tiles do not overlap."""
-    points, tiles, side = matrix.shape
-    if tiles == 1:
-        both_axes = jnp.asarray(np.kron(matrix[:, 0], matrix[:, 0]).T)
-        pixels = both_axes @ rows[0].reshape(points**2, -1)
-    else:
-        bands = []
-        for (down, _), row in zip(_rows_of_tiles(matrix), rows, strict=True):
-            halfway = _times_each(
-                matrix.reshape(-1, side).T, row.reshape(points, points * tiles, -1)
-            )
-            bands.append(down.T @ halfway.reshape(points, -1))
-        pixels = jnp.concatenate(bands)
-    pixels = lax.optimization_barrier(pixels.reshape(side, side, -1, rows[0].shape[2]))
-    return pixels.transpose(2, 0, 1, 3)
-
-
-def _rows_of_tiles(matrix: np.ndarray) -> Iterator[tuple[np.ndarray, slice]]:
-    """For each row of tiles: its matrix (points, lines), and which lines of the image it reads."""
-    for part in matrix.swapaxes(0, 1):
-        used = np.flatnonzero(part.any(0))
-        lines = slice(int(used[0]), int(used[-1]) + 1)
-        yield part[:, lines], lines
-
-
-def _times_each(matrix: np.ndarray, stack: Array) -> Array:
-    # Without the broadcast, XLA transposes `stack` to make one product of it.
-    return jnp.broadcast_to(matrix, (len(stack), *matrix.shape)) @ stack
-
-
-@functools.cache
-def _along(side: int) -> _Basis:
-    """For a whole side: `image` and `output` are (points, tiles, side), padding included."""
-    basis = {1: _ONE, 2: _TWO}.get(side, _FOUR)
-    width, points = basis.output.shape
-    tiles = -(-side // width)
-    image = np.zeros((points, tiles, tiles * width + 2), np.float32)
-    output = np.zeros((points, tiles, tiles * width), np.float32)
-    for tile, first in enumerate(range(0, side, width)):
-        image[:, tile, first : first + width + 2] = basis.image
-        output[:, tile, first : first + width] = basis.output.T
-    return _Basis(image[..., 1 : side + 1], basis.kernel.astype(np.float32), output[..., :side])
+def _from_taps(basis: _Basis) -> Array:
+    """The matrix from a kernel's nine taps to its pairs of points."""
+    both_axes = np.einsum("pi,qj->qpij", basis.kernel, basis.kernel)
+    return jnp.asarray(both_axes.reshape(-1, 9), jnp.float32)

@@ -6,15 +6,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-from jax import lax
 
-from specpriv_jax.engine.backend import compute
+from specpriv_jax.engine.backend.arithmetic import max_pool
 from specpriv_jax.engine.backend.conv import convolve
-from specpriv_jax.engine.backend.cpu_conv import LAYOUT
 from specpriv_jax.models.onnx_io.builder import Builder, Value
 from specpriv_jax.models.pretrained.base import (
     IMAGENET,
@@ -38,8 +35,6 @@ ARCHITECTURES = {
     "resnet152": (_BOTTLENECK, [3, 8, 36, 3]),
 }
 _EPSILON = 1e-5  # of batch norm
-_WIDE = 64  # channels, from which `FrozenConv`'s faster forms pay
-_SMALL = 4  # the side of a map on which transforming the kernel costs more than it saves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,9 +53,10 @@ class ResNet:
 
     def features(self, params: Params, rgb: Array) -> Array:
         def conv(x: Array, layer: Params, stride: int) -> Array:
-            return FrozenConv(layer["kernel"].shape, stride, parent=None).bind({"params": layer})(x)
+            y = convolve(x, layer["kernel"], stride, len(layer["kernel"]) // 2)
+            return y + layer["bias"][None, None, None]
 
-        x = _max_pool(nn.relu(conv(self.scaling(rgb), params["stem"], 2)))
+        x = nn.relu(max_pool(conv(self.scaling(rgb), params["stem"], 2)))
         return self._blocks(params, x, conv, jnp.add, nn.relu).mean((1, 2))
 
     def graph(self, params: Params, bits: int) -> onnx.ModelProto:
@@ -134,74 +130,3 @@ def _folded(
     scale = weight / np.sqrt(variance + _EPSILON)
     kernel = np.ascontiguousarray(kernel.transpose(2, 3, 1, 0) * scale)
     return {"kernel": kernel, "bias": bias - mean * scale}
-
-
-def _max_pool(x: Array) -> Array:
-    """The maximum of 3 x 3 windows at a stride of 2."""
-    margins = ((0, 0), (1, 1), (1, 1), (0, 0))
-    return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)
-
-
-class FrozenConv(nn.Module):
-    """A square convolution of NHWC images with a bias, padded to divide their sides by `stride`."""
-
-    shape: tuple[int, int, int, int]  # of the kernel, HWIO
-    stride: int
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", nn.initializers.zeros, self.shape)
-        bias = self.param("bias", nn.initializers.zeros, self.shape[-1:])
-        plain = compute.native() or compute.precision.value != "float32" or len(bias) < _WIDE
-        y = _plain(x, kernel, self.stride) if plain else _fastest(x, kernel, self.stride)
-        return y + bias[None, None, None]
-
-
-def _plain(x: Array, w: Array, stride: int) -> Array:
-    return convolve(x, w, stride, len(w) // 2)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _fastest(x: Array, w: Array, stride: int) -> Array:
-    if (len(w), stride) == (7, 2):
-        return _in_squares(x, w)
-    if (len(w), stride) == (3, 1) and x.shape[1] > _SMALL:
-        return _winograd(x, w)
-    return _plain(x, w, stride)
-
-
-@_fastest.defjvp
-def _tangent(stride: int, given: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple:
-    """The plain form has the faster derivatives."""
-    plain = functools.partial(_plain, stride=stride)
-    return _fastest(*given, stride), jax.jvp(plain, given, changes)[1]
-
-
-def _in_squares(x: Array, w: Array) -> Array:
-    """7 x 7 at stride 2, as 4 x 4 at stride 1 over squares of four pixels."""
-
-    def squares(y: Array) -> Array:
-        count, height, width = y.shape[:3]
-        y = y.reshape(count, height // 2, 2, width // 2, -1).swapaxes(2, 3)
-        return lax.optimization_barrier(y.reshape(count, height // 2, width // 2, -1))
-
-    margins = [(3, 3 + side % 2) for side in x.shape[1:3]]
-    x = lax.optimization_barrier(jnp.pad(x, [(0, 0), *margins, (0, 0)]))
-    kernel = squares(jnp.pad(w, ((0, 1), (0, 1), (0, 0), (0, 0)))[None])
-    return convolve(squares(x), kernel.reshape(4, 4, -1, w.shape[-1]), 1, 0)
-
-
-def _winograd(x: Array, w: Array) -> Array:
-    """3 x 3 by Winograd's F(2, 3): two rows of the output from four products, instead of six."""
-    count, height, width, _ = x.shape
-    pairs = -(-height // 2)
-    x = jnp.pad(x, ((0, 0), (1, 1 + height % 2), (0, 0), (0, 0)))
-    a, b, c, d = (lax.slice_in_dim(x, i, i + 2 * pairs - 1, 2, axis=1) for i in range(4))
-    rows = (a - c, b + c, c - b, b - d)
-    kernels = (w[0], (w[0] + w[1] + w[2]) / 2, (w[0] - w[1] + w[2]) / 2, w[2])
-    p, q, r, s = (
-        lax.conv_general_dilated(row, kernel[None], (1, 1), [(0, 0), (1, 1)], None, None, LAYOUT)
-        for row, kernel in zip(rows, kernels, strict=True)
-    )
-    y = jnp.stack([p + q + r, q - r - s], axis=2)
-    return y.reshape(count, 2 * pairs, width, -1)[:, :height]

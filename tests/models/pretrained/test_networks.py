@@ -14,7 +14,6 @@ from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.pretrained import dinov2, rounding
 from specpriv_jax.models.pretrained.backbones import open_backbone
 from specpriv_jax.models.pretrained.base import IMAGES, finish_graph
-from specpriv_jax.models.pretrained.resnet import FrozenConv
 
 NETWORKS = {
     "dinov2": (write_dinov2, 70, reference_networks.dinov2),
@@ -73,25 +72,6 @@ def test_a_resnet_has_gradients_and_exports_inside_a_function(tmp_path):
     graph, _ = to_onnx(scores, images, ("images", "scores"))
     found = run_session(session_of(graph, "scores"), images)
     np.testing.assert_allclose(found, ahead[:, :8], atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("size", "side", "stride"), [(9, 7, 2), (10, 7, 2), (4, 3, 1), (5, 3, 1), (10, 3, 1)]
-)
-def test_wide_convolutions_and_their_gradients_are_the_plain_ones(size, side, stride):
-    rng = np.random.default_rng(size)
-    x, w = rng.normal(size=(2, size, size, 5)), rng.normal(size=(side, side, 5, 64))
-    layer, params = FrozenConv(w.shape, stride), {"params": {"kernel": w, "bias": np.zeros(64)}}
-
-    def energy(x):
-        y = layer.apply(params, x)
-        return (y**2).sum() / 2, y
-
-    gradient, found = jax.jit(jax.grad(energy, has_aux=True))(x)
-    given = x.transpose(0, 3, 1, 2), w.transpose(3, 2, 0, 1)
-    expected = reference_networks.conv(*given, stride, side // 2).transpose(0, 2, 3, 1)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert (np.asarray(gradient) * x).sum() == pytest.approx((expected**2).sum(), rel=1e-4)
 
 
 def unpacked(weights, bits):
