@@ -1,9 +1,10 @@
 """Checks the pretrained encoders against PyTorch, and times both in one run.
 
-    pip install ".[benchmark]" && python benchmarks/encoder.py [--json]
+    pip install ".[benchmark]" && python benchmarks/encoder.py [--sources NAME] [--json]
 
 Both sides go from uint8 pictures to float32 features. They take turns in each round, and the
-median round counts. `torch_ms` is PyTorch's best of several batch sizes and memory layouts.
+median round counts. `torch_ms` is PyTorch's best of several batch sizes and memory layouts. A
+dispatch has a fixed cost, so a round should fill one, as a data set does: 64 pictures a CPU core.
 """
 
 import argparse
@@ -81,15 +82,16 @@ def measure(source: str, images: np.ndarray, rounds: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--pictures", type=int, default=64, help="In a round.")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--sources", nargs="+", choices=TWINS, default=TWINS)
+    parser.add_argument("--pictures", type=int, default=128, help="In a round.")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     devices.configure_process()
     images = pictures(options.pictures)
     figures = {
         "devices": devices.describe(),
         "torch_threads": twins.threads(),
-        **{source: measure(source, images, options.rounds) for source in TWINS},
+        **{source: measure(source, images, options.rounds) for source in options.sources},
     }
     print(json.dumps(figures, indent=None if options.json else 1))
 

@@ -6,7 +6,7 @@ reproduce the behaviour from before it existed.
 
 import zlib
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from specpriv_jax.settings.audit import AuditConfig
 from specpriv_jax.settings.data import DataConfig
@@ -24,6 +24,7 @@ from specpriv_jax.settings.training import (
 RUN_SECTIONS = ("preset", "seed", "data", "autoencoder", "encoder", "dictionary")
 RELEASE_SECTIONS = ("releases", "default_release", "audit")
 TASK_SECTIONS = ("task_model", "indicator", "tuning", "gallery", *RELEASE_SECTIONS)
+Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class EncoderConfig:
     band: Annotated[int, Range(2, 32)] = 16
     whitening: Fraction = 1.0
     unrotated: Annotated[int, Range(0, 768)] = 8
+    precision: Precision = "float32"
 
 
 @dataclass(frozen=True)

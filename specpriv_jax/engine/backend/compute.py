@@ -1,6 +1,7 @@
 """How layers compute: on what kind of device, and at what precision."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,15 @@ def on_cpu() -> bool:
 def native() -> bool:
     """Whether convolutions keep their plain form, which all but XLA on a CPU run best."""
     return exporting.value or not on_cpu()
+
+
+@contextlib.contextmanager
+def products_in(name: str) -> Iterator[None]:
+    """Products are true `float32`, `tensorfloat32` or `bfloat16`, whatever the device prefers."""
+    # JAX's own `bfloat16` means TF32 on a GPU and float32 on a CPU, so the layers cast too.
+    casting = name if name == "bfloat16" else "float32"
+    with jax.default_matmul_precision(name), precision(casting):
+        yield
 
 
 def mixed(

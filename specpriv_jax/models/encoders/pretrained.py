@@ -101,6 +101,11 @@ class PretrainedEncoder:
                 f"{min(given)}= is a part of the autoencoder, which a run with an encoder.source "
                 "does not have."
             )
+        if self._settings.precision != "float32" and not self._backbone.has_gradients:
+            raise SpecprivError(
+                f"encoder.precision does not apply to {self._settings.source}, which onnxruntime "
+                "runs in the file's own types."
+            )
         weights = {"weights": self._backbone.fingerprint}
         return Stage("encoder", self.stage, self._fit, ("seed", "encoder"), weights)
 
@@ -135,7 +140,8 @@ class PretrainedEncoder:
 
     @functools.cached_property
     def _features(self) -> np.ndarray:
-        return features_of(self._backbone, self._corpus(), self._config.data)
+        backbone = dataclasses.replace(self._backbone, precision=self._settings.precision)
+        return features_of(backbone, self._corpus(), self._config.data)
 
     def _spectra(self) -> np.ndarray:
         """Every row's low band. It is cached as features are, so photos are decoded only once."""

@@ -13,6 +13,7 @@ from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.builder import Builder, End, Value
 from specpriv_jax.models.pretrained.rounding import DEFAULT_BITS
+from specpriv_jax.settings.schema import Precision
 
 Array = jax.Array
 Params = dict[str, Any]
@@ -71,18 +72,20 @@ class Extractor(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Backbone:
-    """A frozen network. Equal fingerprints and sizes are equal, so it can be static under `jit`.
+    """A frozen network. Its weights are not compared, so it can be static under `jit`.
 
     Attributes:
       fingerprint: A hash of the weights and the architecture, wherever they were read from.
       size: The side of the pictures that it takes.
       params: The weights, as a tree of NumPy arrays.
+      precision: Of its products where a whole data set is encoded. An export is always float32.
     """
 
     fingerprint: str
     size: int
     network: Extractor = dataclasses.field(compare=False, repr=False)
     params: Params = dataclasses.field(compare=False, repr=False)
+    precision: Precision = "float32"
 
     @property
     def width(self) -> int:

@@ -1,6 +1,7 @@
 """DINOv2 (Oquab et al., 2023), from weights in the format of `transformers`."""
 
 import dataclasses
+import functools
 import math
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 from jax import lax
 
+from specpriv_jax.engine.backend import compute
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.builder import Builder, Value, ints
 from specpriv_jax.models.pretrained.base import (
@@ -22,8 +24,10 @@ from specpriv_jax.models.pretrained.base import (
 )
 from specpriv_jax.models.pretrained.checkpoint import Checkpoint
 from specpriv_jax.models.pretrained.rounding import stored
+from specpriv_jax.nets.layers import Dense
 
 UNUSED = ("mask_token",)
+_times = functools.partial(compute.mixed, jnp.matmul)
 
 
 class Block(nn.Module):
@@ -37,15 +41,15 @@ class Block(nn.Module):
     def __call__(self, x: Array) -> Array:
         count, tokens, width = x.shape
         normed = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm1")(x)
-        joined = nn.Dense(3 * width, name="qkv")(normed).reshape(count, tokens, 3, self.heads, -1)
+        joined = Dense(3 * width, name="qkv")(normed).reshape(count, tokens, 3, self.heads, -1)
         query, key, value = joined.transpose(2, 0, 3, 1, 4)
-        shares = jax.nn.softmax(query @ key.swapaxes(2, 3))
-        attended = (shares @ value).swapaxes(1, 2).reshape(x.shape)
-        x = x + nn.Dense(width, name="mix")(attended)
+        shares = jax.nn.softmax(_times(query, key.swapaxes(2, 3)))
+        attended = _times(shares, value).swapaxes(1, 2).reshape(x.shape)
+        x = x + Dense(width, name="mix")(attended)
         normed = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm2")(x)
-        hidden = nn.Dense(self.hidden, name="up")(normed)
+        hidden = Dense(self.hidden, name="up")(normed)
         hidden *= 0.5 + 0.5 * lax.erf(hidden * 0.5**0.5)  # `nn.gelu` takes the slower erfc
-        return x + nn.Dense(width, name="down")(hidden)
+        return x + Dense(width, name="down")(hidden)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Dinov2:
         patches = grid.swapaxes(2, 3).reshape(count, side * side, -1)
         # An empty patch stands for the class token, whose value is in the table of offsets.
         patches = jnp.pad(patches, ((0, 0), (1, 0), (0, 0)))
-        x = patches @ params["patches"] + params["offsets"][None]
+        x = _times(patches, params["patches"]) + params["offsets"][None]
         for block in params["blocks"]:
             x = self.block.bind({"params": block})(x)
         norm = nn.LayerNorm(self.block.epsilon, use_fast_variance=False)

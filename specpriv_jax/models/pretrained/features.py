@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,15 +21,16 @@ from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import Dataset
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.backend import compute
+from specpriv_jax.engine.backend.slicing import inference_slices
+from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.pretrained.base import Array, Backbone, Params
+from specpriv_jax.models.pretrained.base import Backbone
 from specpriv_jax.settings.data import DataConfig
 
 Pictures = Callable[[np.ndarray], Iterator[np.ndarray]]
 CHUNK = 256  # rows in a file of the cache: the most that a killed process loses
 _QUIET_SECONDS = 5
 _SAMPLE = 32  # pictures that stand for a data set given as arrays
-_CPU_BATCH, _ACCELERATOR_BATCH = 8, 256  # what one device takes at a time, at up to 112 pixels
 
 
 def features_of(backbone: Backbone, corpus: Corpus, data_config: DataConfig) -> np.ndarray:
@@ -59,7 +61,8 @@ def cached_features(
       pictures: Streams the uint8 pictures of the ascending rows that it is given.
       description: The progress bar's label.
     """
-    name = digest([backbone.fingerprint, backbone.size, key, count])[:32]
+    rounding = [] if backbone.precision == "float32" else [backbone.precision]
+    name = digest([backbone.fingerprint, backbone.size, key, count, *rounding])[:32]
     folder = cache_dir("features") / name
     features = np.empty((count, backbone.width), np.float32)
     chunks = {
@@ -125,34 +128,14 @@ def _restore(path: Path, rows: np.ndarray, features: np.ndarray) -> bool:
 
 
 def _stream(backbone: Backbone, pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Each picture's features. The next batch is decoded while the devices work on this one."""
+    """Each picture's features, computed a dispatch at a time."""
     mesh = Mesh(np.array(devices.local()), (devices.AXIS,))
-    most = _CPU_BATCH if compute.on_cpu() else _ACCELERATOR_BATCH
-    size = mesh.size * max(1, min(most, most * 112**2 // backbone.size**2))
+    size = mesh.size * math.prod(inference_slices(3 * backbone.size**2))
     params = jax.device_put(backbone.params, NamedSharding(mesh, PartitionSpec()))
     remaining = iter(pictures)
-
-    def submit() -> tuple[Array, int] | None:
-        batch = list(itertools.islice(remaining, size))
-        if not batch:
-            return None
-        padded = np.stack(batch + batch[-1:] * (size - len(batch)))
-        return _on_devices(backbone, mesh, params, padded), len(batch)
-
-    ahead = submit()
-    while ahead:
-        (result, count), ahead = ahead, submit()
-        features = np.asarray(result)[:count]
+    while batch := list(itertools.islice(remaining, size)):
+        with compute.products_in(backbone.precision):
+            features = map_rows(backbone, params, np.stack(batch))
         if not np.isfinite(features).all():
             raise SpecprivError("The encoder gives features that are not finite numbers.")
         yield from features
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _on_devices(backbone: Backbone, mesh: Mesh, params: Params, images: Array) -> Array:
-    whole, split = PartitionSpec(), PartitionSpec(devices.AXIS)
-    shared = jax.shard_map(
-        backbone.__call__, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-    )
-    with jax.default_matmul_precision("highest"):  # an accelerator must agree with the client
-        return shared(params, images)

@@ -12,6 +12,7 @@ import reference_networks
 from PIL import Image
 from tiny_backbones import write_dinov2
 
+from specpriv_jax.common.files import digest
 from specpriv_jax.data import cache, sources
 from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.errors import SpecprivError
@@ -48,6 +49,18 @@ def test_features_are_computed_once_for_a_key_and_a_network(source, tmp_path):
     assert compute(source, "other")[1] == asked
     assert compute(write_dinov2(tmp_path / "other", seed=1))[1] == asked
     assert features.embed(open_backbone(source, 70), []).shape == (0, 32)
+
+
+def test_a_lower_precision_has_its_own_features_and_leaves_the_defaults_key(source, tmp_path):
+    exact, _ = compute(source)
+    backbone = open_backbone(source, 70)
+    (folder,) = (tmp_path / "cache" / "features").iterdir()
+    assert folder.name == digest([backbone.fingerprint, 70, "key", 45])[:32]
+    rounding = dataclasses.replace(backbone, precision="bfloat16")
+    rounded = features.cached_features(rounding, "key", 45, lambda rows: iter(IMAGES[rows]), "test")
+    assert 1e-3 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 5e-2
+    again, asked = compute(source)
+    assert asked == [] and np.array_equal(again, exact)
 
 
 def test_finished_chunks_outlive_a_failure(source):
