@@ -1,6 +1,7 @@
 """The `specpriv` command. JAX is imported only once a command runs, so `--help` is instant."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import typer
 import specpriv_jax
 from specpriv_jax.common.console import say, show
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.settings.sources import read_flags
+from specpriv_jax.settings.sources import preset_files, read_flags
 
 app = typer.Typer(
     help="Upload only what a task needs from an image, and measure what still leaks.",
@@ -47,7 +48,9 @@ def demo(
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(help="A preset's name or a YAML file.")],
+    config: Annotated[
+        str, typer.Argument(help=f"A YAML file, or a preset: {', '.join(sorted(preset_files()))}.")
+    ],
     out: Annotated[Path, typer.Option(help="The run's folder.")],
     data: Annotated[str | None, typer.Option(help="A path, or tfds:NAME.")] = None,
     task: Tasks = None,
@@ -62,6 +65,12 @@ def train(
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a setting.")
     ] = None,
+    refit: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Fit that release again.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the settings and the stages that would run.")
+    ] = False,
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Join the other processes of a Slurm or TPU job.")
     ] = False,
@@ -73,22 +82,18 @@ def train(
     process_id: Annotated[int | None, typer.Option(min=0, help="Which one this is.")] = None,
 ) -> None:
     """Train the stages that a run lacks, resuming any that was interrupted."""
-    overrides = read_flags(settings or [])
+    asked: dict[str, Any] = {"data": data, "task": task, "task_model": task_model, "seed": seed}
+    asked |= {"from_run": from_run, "overrides": read_flags(settings or []), "refit": refit}
     _configure()
+    if dry_run:
+        from specpriv_jax.pipeline import entry
+
+        return show(entry.dry_run(config, out, **asked))
     if distributed or (coordinator, processes, process_id) != (None,) * 3:
         from specpriv_jax.engine import hosts
 
         hosts.join(coordinator, processes, process_id)
-    specpriv_jax.train(
-        config,
-        out,
-        data=data,
-        task=task,
-        task_model=task_model,
-        from_run=from_run,
-        seed=seed,
-        overrides=overrides,
-    )
+    specpriv_jax.train(config, out, **asked)
     flags = [word for name in task or () for word in ("--task", name)]
     say(f"Finished. Next: {shlex.join(['specpriv', 'evaluate', str(out), *flags])}")
 
@@ -98,6 +103,13 @@ def evaluate(
     run: RunPath,
     task: Tasks = None,
     data: Annotated[str | None, typer.Option(help="Where the data is now, if it moved.")] = None,
+    step: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STAGE=N", help="Take that checkpoint, and refit the later stages."),
+    ] = None,
+    test_data: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="Other data, in place of the test split.")
+    ] = None,
     full: Annotated[
         bool, typer.Option("--full", help="Add the slow parts: baselines and image attackers.")
     ] = False,
@@ -118,9 +130,10 @@ def evaluate(
     from specpriv_jax.auditing.report.summary import table
 
     report = specpriv_jax.evaluate(
-        run,
+        specpriv_jax.load(run, task=task, step=_steps(step), data=data) if step else run,
         task=task,
         data=data,
+        test_data=test_data,
         full=full,
         images=images,
         figures=not no_figures,
@@ -235,6 +248,14 @@ def _configure() -> None:
     from specpriv_jax.engine.devices import configure_process
 
     configure_process()
+
+
+def _steps(flags: Sequence[str]) -> dict[str, int]:
+    found = [re.fullmatch(r"(.+)=(\d{1,12})", flag) for flag in flags]
+    steps = {each[1]: int(each[2]) for each in found if each}
+    if len(steps) < len(flags):
+        raise SpecprivError("--step takes STAGE=N, such as autoencoder=500, once for each stage.")
+    return steps
 
 
 def _show_verdict(report: Any) -> None:

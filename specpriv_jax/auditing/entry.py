@@ -28,6 +28,7 @@ from specpriv_jax.models.providers.base import Given
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.pipeline.group import Supplied
 from specpriv_jax.pipeline.layout import TaskNames, as_names
+from specpriv_jax.pipeline.other_data import tested_on
 from specpriv_jax.pipeline.resolving import resolve
 from specpriv_jax.pipeline.run import Run, group_of
 from specpriv_jax.settings.data import DataConfig
@@ -42,6 +43,7 @@ def evaluate(
     *,
     task: TaskNames = None,
     data: Data | None = None,
+    test_data: Data | None = None,
     full: bool = False,
     images: bool | None = None,
     figures: bool = True,
@@ -58,6 +60,8 @@ def evaluate(
       run: A run's folder, or a loaded run.
       task: Needed where the run has several. A list names tasks that share one upload.
       data: Where the run's data is now, if it has moved.
+      test_data: Other data to score and attack, in place of the test split. Its report is written
+        beside the run's own, and shows no picture by default.
       full: Adds the slow parts: the baselines and the CNN attackers.
       images: True puts pictures of the data into the report, and False leaves them out. By default
         only sprites, dSprites and MNIST's digits are shown.
@@ -70,10 +74,11 @@ def evaluate(
       task_model: Likewise, a function.
     """
     own = as_attackers(attackers)
-    group = group_of(run, task, Supplied(Parts(encoder, decoder), task_model, data=data))
-    with group.run.locked():
+    opened = group_of(run, task, Supplied(Parts(encoder, decoder), task_model, data=data))
+    with opened.run.locked(), tested_on(opened, test_data) as group:
         if images is None:
-            images = sources.is_built_in(group.config.data, group.corpus.dataset)
+            dataset = group.corpus.dataset
+            images = test_data is None and sources.is_built_in(group.config.data, dataset)
             if not images:
                 say("The report will hold none of the photos. --images puts some in.")
         evaluation = Evaluation(group, auditor_of(group, own, full))
@@ -119,7 +124,7 @@ def audit(
             if name not in corpus.dataset.labels:
                 raise unknown("task", name, corpus.dataset.labels)
         sample = Sample(corpus.dataset, corpus.splits, settings.audit, tasks)
-        lenses = named_lenses(sample, corpus, settings.data)
+        lenses = named_lenses(sample, [corpus], settings.data)
         return _audit(fn, Auditor(sample, Lenses(sample, lenses) if lenses else None, own), None)
 
 

@@ -35,7 +35,7 @@ def auditor_of(group: TaskGroup, attackers: Mapping[str, Attacker], full: bool) 
     """The auditor of a run's tasks, with its caches in the run."""
     tasks, config = [member.name for member in group.members], group.config
     sample = Sample(group.dataset, group.corpus.splits, config.audit, tasks)
-    lenses = named_lenses(sample, group.corpus, config.data) + releases.own_lenses(group, sample)
+    lenses = named_lenses(sample, group.corpora, config.data) + releases.own_lenses(group, sample)
     shared = [group.corpus.key, group.encoder.stage.hash, [lens.key for lens in lenses]]
     servers = [(one.folder.task_model, one.lookup_stage) for one in group.members]
     models = [stage and stage.hash for pair in servers for stage in pair]
@@ -103,7 +103,7 @@ class Evaluation:
             extras = Extras(losses, histories, embeddings)
         report = Report.of(fields)
         pictures = self._galleries(own + defended, baselines, guessed) if images else []
-        page.write(self.group.folder.path, report, extras, pictures)
+        page.write(self.group.report_folder, report, extras, pictures)
         return report
 
     def _announce(self, defence_count: int) -> None:

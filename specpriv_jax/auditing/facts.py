@@ -3,41 +3,35 @@
 import itertools
 import tempfile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from specpriv_jax.auditing.auditor import Auditor
 from specpriv_jax.auditing.report import conditions
-from specpriv_jax.auditing.report.schema import Fields, MethodReport
+from specpriv_jax.auditing.report.schema import Fields, MethodReport, TestData
 from specpriv_jax.auditing.scoring import mean_utility
 from specpriv_jax.common import metrics
+from specpriv_jax.data.splits import subsample
 from specpriv_jax.deploy.graphs import policy_bytes
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import StageFolder
+from specpriv_jax.pipeline.deriving import departures
 from specpriv_jax.pipeline.group import TaskGroup
-from specpriv_jax.pipeline.layout import TaskFolder
 from specpriv_jax.releases import abilities, marking
 from specpriv_jax.releases.base import Task
 from specpriv_jax.releases.fitted import Release
 from specpriv_jax.releases.selection import active, by_psi
 
-_QUICK_STABILITY_LATENT = 16
+_QUICK_STABILITY_LATENT, _FOREST_ROWS = 16, 5000
 _PSIS, _SUBSETS = (0.3, 0.5, 0.7, 1.0), 3
 
 
 def stages_of(group: TaskGroup) -> dict[str, StageFolder]:
     """The finished stages that the group stands on, by their names in the report."""
-    stages = {group.encoder.stage.folder.name: group.encoder.stage}
-    for member in group.members:
-        stages |= {member.qualified(name, "/"): x for name, x in _within(member.folder).items()}
-    stages |= _within(group.folder)
-    return {name: stage for name, stage in stages.items() if stage.hash}
-
-
-def _within(folder: TaskFolder) -> dict[str, StageFolder]:
-    return {stage.folder.relative_to(folder.path).as_posix(): stage for stage in folder.stages()}
+    return {name: stage for name, stage in group.stages().items() if stage.hash}
 
 
 def of_group(group: TaskGroup, auditor: Auditor) -> Fields:
@@ -61,7 +55,25 @@ def of_group(group: TaskGroup, auditor: Auditor) -> Fields:
     if model_labelled or any("warnings" in each for each in results):
         fields["warnings"] = [line for each in results for line in each.get("warnings", [])]
         fields["model_labelled"] = model_labelled
-    return fields
+    if tested := group.test_data:
+        fields["test_data"] = TestData(hash=tested["hash"], copies=tested["copies"])
+        fields["warnings"] = fields.get("warnings", []) + tested["warnings"]
+    if scores := auditor.shared_cache("factors", "code", lambda: _disentanglement(group, auditor)):
+        fields["disentanglement"] = scores
+    return fields | cast(Fields, departures(group))
+
+
+def _disentanglement(group: TaskGroup, auditor: Auditor) -> dict[str, float]:
+    """MIG and DCI of the test images' codes, where the data is drawn from known factors."""
+    factors, sample = group.corpus.dataset.annotations.factors, auditor.sample
+    rows = sample.rows[sample.parts.test]
+    if factors is None or not np.ptp(factors[rows], axis=0).any():
+        return {}
+    few = subsample(rows, _FOREST_ROWS)
+    return {
+        "mig": metrics.mutual_information_gap(group.posterior(rows)[0], factors[rows]),
+        "dci": metrics.dci(metrics.importances(group.posterior(few)[0], factors[few])),
+    }
 
 
 def of_release(group: TaskGroup, auditor: Auditor, release: Release) -> MethodReport:
@@ -104,6 +116,8 @@ def _marks(task: Task, rows: np.ndarray) -> Results:
     factors = task.corpus().dataset.annotations.factors
     if factors is not None and np.ptp(factors[rows], axis=0).any():
         figures["mig"] = metrics.mutual_information_gap(task.codes(rows), factors[rows])
+        shared = metrics.mutual_information(task.codes(rows), factors[rows])
+        figures["mutual_information"] = shared.tolist()
     return figures
 
 

@@ -6,6 +6,7 @@ checking the input of each. So those are written out here, and tested against it
 
 import numpy as np
 from scipy import optimize, special, stats
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import mutual_info_score
 
 
@@ -103,17 +104,42 @@ def l2_distance(images: np.ndarray, originals: np.ndarray) -> float:
     return float(np.linalg.norm(differences, axis=1).mean() / differences.shape[1])
 
 
-def mutual_information_gap(means: np.ndarray, factors: np.ndarray, bins: int = 20) -> float:
-    """MIG (Chen et al. 2018) of posterior means in equal-width bins, over the varying factors."""
+def mutual_information(means: np.ndarray, factors: np.ndarray, bins: int = 20) -> np.ndarray:
+    """Nats (dimensions, factors) between posterior means in equal-width bins and the factors."""
     binned = [np.digitize(z, np.histogram_bin_edges(z, bins)[1:-1]) for z in means.T]
+    return np.array([[mutual_info_score(factor, z) for factor in factors.T] for z in binned])
+
+
+def mutual_information_gap(means: np.ndarray, factors: np.ndarray, bins: int = 20) -> float:
+    """MIG (Chen et al. 2018), over the factors that vary."""
     gaps = []
-    for factor in factors.T:
+    for factor, shared in zip(factors.T, mutual_information(means, factors, bins).T, strict=True):
         entropy = stats.entropy(np.unique(factor, return_counts=True)[1])
         if entropy > 0:
-            shared = [mutual_info_score(factor, z) for z in binned]
             best, second = sorted([*shared, 0.0], reverse=True)[:2]
             gaps.append((best - second) / entropy)
     return float(np.mean(gaps))
+
+
+def importances(means: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Each dimension's share (dimensions, varying factors) in a forest that predicts a factor."""
+    forest = RandomForestClassifier(
+        10, criterion="entropy", max_features=None, min_samples_leaf=10, random_state=0
+    )
+    varying = [factor for factor in factors.T if np.ptp(factor)]
+    return np.stack([forest.fit(means, factor).feature_importances_ for factor in varying], 1)
+
+
+def dci(importance: np.ndarray) -> float:
+    """DCI's disentanglement (Eastwood and Williams 2018), from importances (dimensions, factors).
+
+    It is the mean of 1 - H(a dimension's row) / log(factors), weighted by the rows' sums.
+    """
+    used = importance[importance.sum(1) > 0]
+    if not len(used) or importance.shape[1] < 2:
+        return float(len(used) > 0)
+    scores = 1 - stats.entropy(used, base=importance.shape[1], axis=1)
+    return float(np.average(scores, weights=used.sum(1)))
 
 
 def jaccard(first: set[int], second: set[int]) -> float:

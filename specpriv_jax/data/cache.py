@@ -73,7 +73,7 @@ def _fill(folder: Path, source: Source, preprocessing: Preprocessing, chosen: np
         "names": None if source.names is None else [source.names[row] for row in rows],
     }
     record["fingerprint"] = _fingerprint(arrays, record)
-    if len(rows) < len(chosen):
+    if len(rows) < source.count:
         arrays["source_rows"] = rows
     np.savez(folder / _ARRAYS, allow_pickle=False, **arrays)
     write_json(folder / _RECORD, record)

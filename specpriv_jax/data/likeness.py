@@ -1,14 +1,15 @@
 """Finds copies of photos by their content, also where they were resized or compressed again."""
 
+import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from PIL import Image
 
 from specpriv_jax.data.records import Picture
 
-_SIDE, _BATCH = 16, 1024
+_SIDE, _BATCH, _MOST_PAIRS = 16, 1024, 8_000_000
 # A copy's sketch differs from its original's, in root mean square, by at most so many grey levels,
 # and by at most this share of its own contrast, so that faint pictures are still told apart.
 _MOST_LEVELS, _MOST_SHARE, _ROUNDING = 4.0, 0.8, 0.1
@@ -23,11 +24,21 @@ def sketch(picture: Picture) -> np.ndarray:
 
 def any_copy(sketches: Iterable[np.ndarray], originals: Iterable[np.ndarray]) -> bool:
     """Whether any of a few thousand `sketches` shows one of a stream of others."""
-    held, stream = np.array(list(sketches), np.float64), iter(originals)
+    return any(found.any() for found in _matches(np.array(list(sketches), np.float64), originals))
+
+
+def copies(sketches: Iterable[np.ndarray], originals: Iterable[np.ndarray]) -> np.ndarray:
+    """Which of any number of `sketches` show one of a stream of others."""
+    held = np.array(list(sketches), np.float64)
+    return functools.reduce(np.logical_or, _matches(held, originals), np.zeros(len(held), bool))
+
+
+def _matches(held: np.ndarray, originals: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """For each batch of the originals, which of the `held` sketches show one of them."""
+    stream, size = iter(originals), int(np.clip(_MOST_PAIRS // len(held), 1, _BATCH))
+    lengths = (held**2).sum(1)[:, None]
     allowed = np.minimum(_MOST_LEVELS, _MOST_SHARE * held.std(1)) + _ROUNDING
-    while batch := list(itertools.islice(stream, _BATCH)):
+    while batch := list(itertools.islice(stream, size)):
         others = np.array(batch, np.float64)
-        squares = (held**2).sum(1)[:, None] - 2 * held @ others.T + (others**2).sum(1)[None]
-        if (squares.min(1) / _SIDE**2 <= allowed**2).any():
-            return True
-    return False
+        squares = lengths - held @ (2 * others.T) + (others**2).sum(1)[None]
+        yield squares.min(1) / _SIDE**2 <= allowed**2

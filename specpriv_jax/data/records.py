@@ -75,7 +75,7 @@ class Dataset:
     Attributes:
       images: uint8 of shape (count, size, size, channels), memory-mapped.
       groups: Equal for images of one person and for identical images.
-      source_rows: Each row's place in the source, where unreadable files were skipped.
+      source_rows: Each row's place in the source, where some were skipped or left out.
     """
 
     images: np.ndarray

@@ -16,6 +16,8 @@ from specpriv_jax.data.split_names import TEST, VALIDATION, split_within
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.settings.parse import flatten
 
+_PERSON = "identity.Identity_No"
+_NO_LABEL = "it is neither a single class label nor a boolean"
 _SPRITE_FACTORS = ("shape", "scale", "orientation", "x_position", "y_position")
 
 
@@ -89,10 +91,13 @@ def read(folder: Path, reader: int) -> Source:
     if is_dsprites:
         annotations = _dsprites(arrays)
     else:
+        labels = _labels(arrays, features)
+        unused = [name for name in features if name.removeprefix("attributes.") not in labels]
         annotations = Annotations(
-            _labels(arrays, features),
-            identities=arrays.get("identity.Identity_No"),
+            labels,
+            identities=arrays.get(_PERSON),
             official_test=test if 0 < test.sum() < len(test) else None,
+            left_out={name: _NO_LABEL for name in unused if name not in (picture, _PERSON)},
         )
     scale = np.uint8(255 if is_dsprites else 1)  # its pixels are 0 or 1
     notes = [f"Layout: the TFDS splits {', '.join(splits)}."]

@@ -12,6 +12,7 @@ from specpriv_jax.client.vetting import vet
 from specpriv_jax.deploy import graphs, licences
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.pipeline.deriving import CARRIED, GIVEN
 from specpriv_jax.pipeline.group import TaskGroup
 from specpriv_jax.pipeline.layout import TaskNames
 from specpriv_jax.pipeline.lookup import holds_training_photos
@@ -59,6 +60,11 @@ def export(
     chosen = open_release(opened, release or (run.release if isinstance(run, Run) else None))
     if not chosen.format.length:
         raise SpecprivError(f"Release {chosen.name} keeps no dimension, so it can answer nothing.")
+    if chosen.description.concepts and GIVEN in chosen.results:
+        raise SpecprivError(
+            f"Release {chosen.name} was given other weights, and a client reads its concepts from "
+            "the run's dictionary. Save the run, and train it with --refit."
+        )
     objections = _objections(opened, chosen) + _occupants(folder, chosen)
     if objections and not force:
         raise SpecprivError(f"{' '.join(objections)} Pass --force to export it anyway.")
@@ -77,6 +83,11 @@ def _objections(group: TaskGroup, release: Release) -> list[str]:
     """Why the release should not be shipped."""
     found = [f"Release {release.name} {x}" for x in release.description.objections]
     results, upload = release.results, release.format
+    if release.config.hide and results.keys() & {GIVEN, CARRIED}:
+        found.append(
+            f"Release {release.name} was fitted to hide {', '.join(release.config.hide)} under "
+            "other weights, and may no longer. Save the run, and train it with --refit."
+        )
     for member in group.members:
         if member.model.export and holds_training_photos(member):
             found.append(

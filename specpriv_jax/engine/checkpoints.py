@@ -24,30 +24,37 @@ from specpriv_jax.errors import SpecprivError
 if TYPE_CHECKING:
     from orbax.checkpoint.options import MultiprocessingOptions
 
-_CHECKSUM = "checksum"
+_CHECKSUM, _KEPT = "checksum", ".kept"
 _PLAIN_NAME = re.compile(r"(?!.*\.__lock$)[\w .-]+")  # TensorStore reserves that ending
 _one_at_a_time = threading.Lock()
 
 
-def latest_step(folder: Path) -> int | None:
-    """The last step whose checkpoint is complete, if there is one."""
+def steps(folder: Path) -> list[int]:
+    """The steps whose checkpoints are complete, in order."""
     if not folder.is_dir():
-        return None
+        return []
     import orbax.checkpoint as ocp
 
     with _plain_path(folder) as plain:
         found = ocp.step.standard_name_format().find_all(plain)
-        return max((checkpoint.step for checkpoint in found), default=None)
+        return sorted(checkpoint.step for checkpoint in found)
 
 
-def save(folder: Path, step: int, state: PyTree) -> None:
-    """Saves the state, and keeps the step before it. A failure leaves earlier steps untouched."""
+def latest_step(folder: Path) -> int | None:
+    """The last of them, if there is one."""
+    return max(steps(folder), default=None)
+
+
+def save(folder: Path, step: int, state: PyTree, keep: bool = False) -> None:
+    """Saves the state. The step before it stays, and so does each that was saved with `keep`.
+
+    A failure leaves earlier steps untouched.
+    """
     import orbax.checkpoint as ocp
 
     leaves = {name: np.asarray(leaf) for name, leaf in _flatten(state).items() if np.size(leaf)}
     leaves[_CHECKSUM] = _checksum(leaves)
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=2,
         create=False,
         enable_async_checkpointing=False,
         cleanup_tmp_directories=True,
@@ -55,6 +62,8 @@ def save(folder: Path, step: int, state: PyTree) -> None:
     )
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if keep:  # marked on disk, since a loop may resume under other settings
+            (folder / f"{step}{_KEPT}").touch()
         with (
             _quiet_failure(),
             _plain_path(folder) as plain,
@@ -67,6 +76,9 @@ def save(folder: Path, step: int, state: PyTree) -> None:
         raise cannot_write(folder, error) from error
     if not saved:
         raise SpecprivError(f"{folder} already holds step {step} or a later one.")
+    for old in steps(folder)[:-2]:
+        if not (folder / f"{old}{_KEPT}").exists():
+            shutil.rmtree(folder / str(old))
 
 
 def cannot_write(path: Path, error: Exception) -> SpecprivError:
@@ -79,9 +91,9 @@ def cannot_write(path: Path, error: Exception) -> SpecprivError:
     )
 
 
-def load(folder: Path) -> Params:
-    """The latest checkpoint as nested dictionaries of NumPy arrays."""
-    return traverse_util.unflatten_dict(_read(folder), sep="|")
+def load(folder: Path, step: int | None = None) -> Params:
+    """That step's checkpoint, or the latest, as nested dictionaries of NumPy arrays."""
+    return traverse_util.unflatten_dict(_read(folder, step), sep="|")
 
 
 def restore(folder: Path, like: PyTree) -> PyTree:
@@ -118,10 +130,10 @@ def _checksum(leaves: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(digest(leaves)), np.uint8)
 
 
-def _read(folder: Path) -> dict[str, np.ndarray]:
+def _read(folder: Path, step: int | None = None) -> dict[str, np.ndarray]:
     import orbax.checkpoint as ocp
 
-    step = latest_step(folder)
+    step = step or latest_step(folder)
     if step is None:
         raise SpecprivError(f"The checkpoint in {folder} is missing.")
     path = folder.resolve() / str(step)

@@ -40,9 +40,7 @@ class Journal:
         if done:
             state = checkpoints.restore(self.folder / CHECKPOINTS, state)
             say(f"{self.name}: resuming from step {done}.")
-        kept = [line for line in read_metrics(self.folder) if line["step"] <= done]
-        text = "".join(f"{json.dumps(line)}\n" for line in kept)
-        write_bytes(self.folder / METRICS, text.encode())
+        copy_metrics(self.folder, self.folder, done)
         return done, state
 
     def record(self, done: int, means: dict[str, np.ndarray]) -> None:
@@ -57,12 +55,12 @@ class Journal:
         except OSError as error:
             raise checkpoints.cannot_write(self.folder / METRICS, error) from error
 
-    def save(self, done: int, state: PyTree) -> None:
-        """Stores the state after step `done`."""
+    def save(self, done: int, state: PyTree, keep: bool = False) -> None:
+        """Stores the state after step `done`. With `keep`, no later step displaces it."""
         # Some optimisers keep an infinity, such as the best loss before there is one.
         self._require_finite(getattr(state, "params", state), done)
         if self.folder:
-            checkpoints.save(self.folder / CHECKPOINTS, done, state)
+            checkpoints.save(self.folder / CHECKPOINTS, done, state, keep)
 
     def _require_finite(self, tree: PyTree, done: int) -> None:
         if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
@@ -83,6 +81,12 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines]
     except ValueError as error:
         raise SpecprivError(f"{path} is damaged ({error}). Delete it to go on.") from error
+
+
+def copy_metrics(source: Path, target: Path, last: int) -> None:
+    """Gives the stage in `target` the lines of that in `source`, up to step `last`."""
+    kept = [line for line in read_metrics(source) if line["step"] <= last]
+    write_bytes(target / METRICS, "".join(f"{json.dumps(line)}\n" for line in kept).encode())
 
 
 def flat_record(stage: str | None, step: int, means: Mapping[str, np.ndarray]) -> Record:

@@ -44,6 +44,7 @@ class Loop:
     Every process must run a `shared` loop together; any other uses this process's devices alone.
     `on_metrics` gets a flat record for each line of metrics: `stage`, `step` and each metric.
     `optimizers` replace those fields of the problem that `run_phase` is given.
+    With an `outcome`, `run_phase` trains nothing, and gives those parameters.
     """
 
     name: str | None = None
@@ -52,6 +53,7 @@ class Loop:
     shared: bool = False
     on_metrics: Watcher | None = None
     optimizers: Mapping[str, Optimizer] = dataclasses.field(default_factory=dict)
+    outcome: PyTree | None = None
 
     def run(self, step: Step, problem: PyTree, state: PyTree, feed: Feed, steps: int) -> PyTree:
         """Trains up to step `steps`, from the folder's last checkpoint if it has one."""
@@ -99,20 +101,22 @@ class Loop:
         self, dispatcher: Dispatcher, state: PyTree, done: int, steps: int, report: _Report
     ) -> PyTree:
         journal, saved_at, unread = self._journal, time.monotonic(), list[_Queued]()
+        every = (self.folder and self.runtime.keep_every) or steps
         while done < steps:
-            queued, goal = [], min(steps, done + dispatcher.lead)
+            stop = min(steps, (done // every + 1) * every)  # the next step to keep
+            queued, goal = [], min(stop, done + dispatcher.lead)
             while done < goal:
-                count = min(self.runtime.steps_per_dispatch, steps - done)
+                count = min(self.runtime.steps_per_dispatch, stop - done)
                 state, totals = dispatcher(state, done, count)
                 done += count
                 queued.append(_Queued(done, count, totals))
             report(unread)  # earlier work is read only now, so the devices never wait for the host
             unread = queued
             due = time.monotonic() - saved_at >= self.runtime.checkpoint_seconds
-            if done == steps or (journal.folder and due):
+            if done == stop or (journal.folder and due):
                 report(unread)
                 unread, latest = [], devices.first_copy(state)
-                journal.save(done, latest)
+                journal.save(done, latest, keep=done == stop < steps)
                 saved_at = time.monotonic()
         return latest
 
@@ -169,6 +173,8 @@ def run_phase(
     An extra that only sets the starting values may be a function that makes it. A loop that resumes
     never calls it: `init` is traced for its shapes alone, with None in that place.
     """
+    if loop.outcome is not None:
+        return loop.outcome
     problem = problem.replace(**loop.optimizers)
     if loop.resumes():
         given = [None if callable(extra) else extra for extra in extras]

@@ -10,15 +10,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from specpriv_jax.common.console import say
 from specpriv_jax.common.files import digest, write_json
 from specpriv_jax.engine import checkpoints, devices, records
-from specpriv_jax.engine.journal import CHECKPOINTS
+from specpriv_jax.engine.journal import CHECKPOINTS, copy_metrics, read_metrics
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import FORMAT_VERSION, Environment, Results, Settings, StageRecord
-from specpriv_jax.engine.trees import PyTree
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.engine.trees import Params, PyTree
+from specpriv_jax.errors import SpecprivError, listed
 
 RECORD = "phase.json"
 _LIBRARIES = (
@@ -109,10 +110,53 @@ class StageFolder:
             params = migrate(self.record, params)
         return params
 
+    def steps(self) -> list[int]:
+        """The steps of its checkpoints. A stage that is fitted at once has only step 1."""
+        return checkpoints.steps(self.folder / CHECKPOINTS)
+
+    def state(self, step: int | None = None) -> Params:
+        """The whole checkpoint of that step, or the last one."""
+        return checkpoints.load(self.folder / CHECKPOINTS, self.kept(step))
+
+    def history(self) -> dict[str, np.ndarray]:
+        """Its metrics and their `step`, each with a row for each line."""
+        lines = read_metrics(self.folder)
+        return {name: np.array([line[name] for line in lines]) for name in next(iter(lines), ())}
+
+    def kept(self, step: int | None) -> int:
+        """That step, or the last one, provided that it has a checkpoint."""
+        steps = self.steps()
+        if step is None and steps:
+            return steps[-1]
+        if step is None or isinstance(step, bool) or step not in steps:
+            raise SpecprivError(
+                f"{self.folder} has no checkpoint{'' if step is None else f' of step {step!r}'}. "
+                f"Kept steps: {listed(map(str, steps), 40) or 'none'}. Training keeps more with "
+                "--set runtime.keep_every=N."
+            )
+        return int(step)
+
+    def copy_to(self, folder: Path, step: int | None = None) -> "StageFolder":
+        """A copy that ends at that step, or at the last one, and holds no other checkpoint."""
+        step = self.kept(step)
+        shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns(CHECKPOINTS, "events.*"))
+        shutil.copytree(self.folder / CHECKPOINTS / str(step), folder / CHECKPOINTS / str(step))
+        copy_metrics(self.folder, folder, step)
+        return StageFolder(folder)
+
+    def reopen(self, results: Results, built_on: Mapping[str, str] | None = None) -> None:
+        """Makes it unfinished again, with those results so far, and on other parents if given."""
+        parents = dict(built_on or self.record["built_on"])
+        changes = {"hash": None, "results": results, "built_on": parents}
+        write_json(self.folder / RECORD, {**self.record, **changes})
+
     def save(self, params: PyTree) -> None:
         """Stores the outcome of an unfinished stage that has no steps to resume."""
         shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
         checkpoints.save(self.folder / CHECKPOINTS, 1, {"params": params})
+        if self.begun:
+            version = {"architecture_version": architecture_version()}
+            write_json(self.folder / RECORD, {**self.record, **version})
 
     def set_aside(self, reason: str) -> None:
         """Moves the folder to a hidden name, so that the stage can start again."""

@@ -13,7 +13,14 @@ from specpriv_jax.models.encoders.base import encoder_kind
 from specpriv_jax.models.providers.base import PROVIDERS
 from specpriv_jax.releases.abilities import ChecksLabels, LabelFacts
 from specpriv_jax.releases.base import RELEASES
-from specpriv_jax.settings.parse import as_name, parse, section
+from specpriv_jax.settings.parse import (
+    UnknownSettingError,
+    as_name,
+    flatten,
+    parse,
+    section,
+    to_plain,
+)
 from specpriv_jax.settings.release import ReleaseSettings, fewest_bits, parse_release
 from specpriv_jax.settings.schema import Config
 
@@ -24,6 +31,28 @@ _RESERVED = re.compile(rf"({'|'.join(_REPORT_NAMES)})$|({'|'.join(_BASELINES)})(
 
 def parse_config(values: Mapping[str, object]) -> Config:
     """All settings, each release's in its kind's own class. Null removes a release."""
+    try:
+        return _parse_config(values)
+    except UnknownSettingError as error:
+        if places := _places_of(error.key):
+            message = f"Unknown setting '{error.key}'. Did you mean {' or '.join(places)}?"
+            raise SpecprivError(message) from None
+        raise
+
+
+def _places_of(key: str) -> list[str]:
+    """The sections and settings elsewhere that end as `key` does."""
+    name, known = key.rpartition(".")[2], flatten(to_plain(Config()))
+    paths = {".".join(x.split(".")[:end]) for x in known for end in range(1, x.count(".") + 2)}
+    places = [f"'{path}'" for path in sorted(paths) if path.rpartition(".")[2] == name]
+    kinds = [x for x in RELEASES if name in RELEASES.find(x).Settings.__dataclass_fields__]
+    if kinds:
+        which = "" if hasattr(ReleaseSettings, name) else f" with kind={' or '.join(kinds)}"
+        places.append(f"'releases.NAME.{name}'{which}")
+    return places
+
+
+def _parse_config(values: Mapping[str, object]) -> Config:
     releases = {}
     for name, given in section(values.get("releases", {}), "releases").items():
         if given is not None:

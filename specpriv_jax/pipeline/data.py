@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from specpriv_jax.data import arrays, cache, sources
+from specpriv_jax.data import arrays, cache, decoding, sources
 from specpriv_jax.data.corpus import Corpus
+from specpriv_jax.data.recognition import NAMES, is_present, recognise
 from specpriv_jax.data.records import Dataset, Transform
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.pipeline.layout import RunFolder
@@ -43,10 +44,12 @@ def adopt(run: RunFolder, folder: Path) -> None:
 def locate(run: RunFolder, config: DataConfig) -> Path:
     """The source decoded as it is now or, if it is gone, the copy that the run was trained on."""
     if config.source == ARRAYS:
-        if not (run.path / "data").is_dir():
+        if not (run.home.path / "data").is_dir():
             raise SpecprivError(f"{run.path} has lost its copy of the arrays; pass them again.")
-        return run.path / "data"
+        return run.home.path / "data"
     if run.begun and run.data_config == config:
+        if not sources.decoded_dir(run.record["data"]["cache"]).is_dir():
+            _require_present(run, config.source)
         return sources.locate(config, run.record["data"]["cache"])
     return sources.decode(config)
 
@@ -55,8 +58,7 @@ def open_corpus(
     run: RunFolder, config: DataConfig, given: str | Path | Mapping[str, object] | None = None
 ) -> Corpus:
     """The data that the run was trained on. `given` is where it is now, or the user's arrays."""
-    if isinstance(given, str | Path):
-        config = dataclasses.replace(config, source=sources.named_by_user(given))
+    config = moved(config, given)
     dataset = cache.read(locate(run, config))
     require_same(run, dataset, config.source)
     if isinstance(given, Mapping):
@@ -66,6 +68,7 @@ def open_corpus(
 
     def originals(transform: Transform, rows: np.ndarray) -> Iterator[np.ndarray]:
         if config.source != ARRAYS:
+            _require_present(run, config.source)
             return sources.originals(config, dataset, transform, rows)
         if not isinstance(given, Mapping):
             raise SpecprivError(
@@ -79,10 +82,38 @@ def open_corpus(
     return Corpus(dataset, run.splits(), run.record["data"]["hash"], originals)
 
 
+def moved(config: DataConfig, given: object) -> DataConfig:
+    """The settings with the source at `given`, if that is a path."""
+    if isinstance(given, str | Path):
+        return dataclasses.replace(config, source=sources.named_by_user(given))
+    return config
+
+
+def source_rows(config: DataConfig, dataset: Dataset) -> np.ndarray | None:
+    """Each row's place in the source. None if only the source could tell, and it is gone."""
+    if dataset.source_rows is not None:
+        return dataset.source_rows
+    if len(dataset.images) != config.max_images:
+        return np.arange(len(dataset.images))
+    if config.source == ARRAYS or not is_present(config.source):
+        return None
+    return decoding.spread(recognise(config).read().count, config.max_images)
+
+
 def require_same(run: RunFolder, dataset: Dataset, source: str) -> None:
     """Refuses data whose content is not what the run recorded."""
     if dataset.fingerprint != run.record["data"]["fingerprint"]:
         raise SpecprivError(
             f"The data in {source} differs from the data that {run.path} was trained on. Pass "
-            "the original as --data, or start a new run with another --out."
+            "the original as --data, or start a new run with another --out. To score other photos, "
+            "pass them to evaluate as --test-data."
+        )
+
+
+def _require_present(run: RunFolder, source: str) -> None:
+    """A data set that has a name is downloaded again, or says itself how to get it."""
+    if source not in NAMES and not is_present(source):
+        raise SpecprivError(
+            f"The data that {run.path} was trained on is not at {source}. Say where it is with "
+            "--data, or data=... in Python."
         )

@@ -1,8 +1,8 @@
-"""`specpriv_jax.train`."""
+"""`specpriv_jax.train`, and its dry run."""
 
 import contextlib
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from jax import Array
@@ -18,7 +18,7 @@ from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.encoders.base import Parts
 from specpriv_jax.models.providers.base import PROVIDERS, Given, OwnProvider
 from specpriv_jax.nets.pure import Module
-from specpriv_jax.pipeline import offers, planning
+from specpriv_jax.pipeline import offers, planning, rehearsing
 from specpriv_jax.pipeline.data import ARRAYS, NEW_DATA
 from specpriv_jax.pipeline.group import Supplied, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder, TaskNames, as_names
@@ -47,6 +47,7 @@ def train(
     discriminator: Module | None = None,
     selection: Selection | None = None,
     optimizers: Mapping[str, Optimizer] | None = None,
+    refit: str | Sequence[str] | None = None,
 ) -> Run:
     """Runs whichever stages `out` lacks, and returns the run with its default release.
 
@@ -69,40 +70,70 @@ def train(
       discriminator: A Flax module from images in [0, 1] to a logit each, for the GAN.
       selection: beta -> the dimensions that the release named `indicator` keeps.
       optimizers: An optax transformation or schedule for any phase, or for `discriminator`.
+      refit: The name of a release to fit again, whose settings may then change. Or several.
     """
-    explicit = merge(read_explicit(config), nest(overrides or {}), _flags(data, task_model, seed))
+    explicit = _explicit(config, overrides, data, task_model, seed)
     arrays = data if isinstance(data, Mapping) else None
     parts = Parts(encoder, decoder, loss, discriminator)
     supplied = Supplied(parts, task_model, selection, dict(optimizers or {}), arrays)
-    run = RunFolder(Path(out).expanduser())
-    donor = None if from_run is None else RunFolder.existing(from_run)
-    request = planning.Request(run, donor, explicit, as_names(task), supplied)
+    run, donor = _folders(out, from_run)
+    request = planning.Request(run, donor, explicit, as_names(task), supplied, as_names(refit))
 
     with contextlib.ExitStack() as held:
 
-        def plan() -> tuple[str, Settings]:
+        def plan() -> tuple[str, Settings, list[str]]:
             held.enter_context(run.locked())
             try:
                 planned = planning.plan(request)
+                again = planning.to_refit(request, planned.name)
                 planned.record(run)
             finally:
                 shutil.rmtree(run.path / NEW_DATA, ignore_errors=True)
-            return planned.name, to_plain(planned.config.runtime)
+            return planned.name, to_plain(planned.config.runtime), again
 
-        name, runtime = hosts.decide(plan)
+        name, runtime, again = hosts.decide(plan)
         if not run.begun:
             raise SpecprivError(f"{run.path} must be on a file system that all processes share.")
         group = TaskGroup(run, name, supplied)
         for member in group.members:
             member.given = planning.model_for(request, member)
         _introduce(group)
-        offered = offers.offered(group.config, explicit)
-        Runner(group, parse(RuntimeConfig, runtime), donor, on_metrics, offered).run()
+        offered = {*offers.offered(group.config, explicit)} - {*request.refit}
+        Runner(group, parse(RuntimeConfig, runtime), donor, on_metrics, offered, again).run()
     return Run(group)
 
 
-def _flags(data: object, task_model: Given | None, seed: int | None) -> Settings:
-    """The settings that the arguments stand for."""
+def dry_run(
+    config: str,
+    out: Path,
+    *,
+    data: str | None,
+    task: TaskNames,
+    task_model: str | None,
+    from_run: Path | None,
+    seed: int | None,
+    overrides: Mapping[str, object],
+    refit: Sequence[str] | None,
+) -> str:
+    """What `train` would do, as YAML: the settings, and a comment for each stage."""
+    explicit = _explicit(config, overrides, data, task_model, seed)
+    (run, donor), supplied = _folders(out, from_run), Supplied(task_model=task_model)
+    request = planning.Request(run, donor, explicit, as_names(task), supplied, as_names(refit))
+    return rehearsing.rehearse(request)
+
+
+def _folders(out: str | Path, donor: str | Path | None) -> tuple[RunFolder, RunFolder | None]:
+    return RunFolder(Path(out).expanduser()), None if donor is None else RunFolder.existing(donor)
+
+
+def _explicit(
+    config: str | Path | Mapping[str, object],
+    overrides: Mapping[str, object] | None,
+    data: object,
+    task_model: Given | None,
+    seed: int | None,
+) -> Settings:
+    """The settings that the user chose, with those that the arguments stand for."""
     flags: Settings = {} if seed is None else {"seed": seed}
     if isinstance(data, Mapping):
         flags["data.source"] = ARRAYS
@@ -119,7 +150,7 @@ def _flags(data: object, task_model: Given | None, seed: int | None) -> Settings
                 f"not {type(task_model).__name__}."
             )
         flags["task_model.architecture"] = kinds[0]
-    return nest(flags)
+    return merge(read_explicit(config), nest(overrides or {}), nest(flags))
 
 
 def _introduce(group: TaskGroup) -> None:

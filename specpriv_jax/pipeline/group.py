@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,9 @@ from specpriv_jax.data.corpus import Corpus
 from specpriv_jax.data.records import UNKNOWN, Dataset, Label
 from specpriv_jax.engine.inference import RowCache, map_rows
 from specpriv_jax.engine.optimizers import Optimizer
+from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.models.encoders.base import EncoderBrief, Parts, RunEncoder, encoder_kind
 from specpriv_jax.models.encoders.dictionary import CONCEPTS, DictionaryStages
 from specpriv_jax.models.providers.base import PROVIDERS, Brief, Given, Provider, TaskModel
@@ -56,6 +57,8 @@ class TaskGroup:
         self.config = config or _stored_config(run, name)
         brief = EncoderBrief(self.config, run.path, lambda: self.corpus, supplied.parts)
         self.encoder: RunEncoder = encoder_kind(self.config)(brief)
+        self.report_folder = self.folder.path
+        self.test_data: Results = {}  # what is known of other data that stands for the test split
 
     @functools.cached_property
     def members(self) -> tuple["Member", ...]:
@@ -74,9 +77,20 @@ class TaskGroup:
         return run_data.open_corpus(self.run, self.config.data, self.supplied.data)
 
     @functools.cached_property
+    def corpora(self) -> tuple[Corpus, ...]:
+        """Those whose rows make up the corpus, in order."""
+        return (self.corpus,)
+
+    @functools.cached_property
     def dataset(self) -> Dataset:
         """The corpus's data, with each task's label in its task model's classes."""
         return _relabelled(self.corpus.dataset, {x.name: x.truth for x in self.members})
+
+    @functools.cached_property
+    def source_rows(self) -> np.ndarray | None:
+        """Each row's place in the data's source, where that can be known."""
+        config = run_data.moved(self.config.data, self.supplied.data)
+        return run_data.source_rows(config, self.corpus.dataset)
 
     def plan_dictionary(self, settings: ReleaseSettings) -> tuple[Stage, ...]:
         """The run's stages that a release needs beyond the encoder, each built on the last."""
@@ -101,6 +115,34 @@ class TaskGroup:
         both = self._posteriors(rows)
         return np.ascontiguousarray(both[:, 0]), np.ascontiguousarray(both[:, 1])
 
+    def encoded(
+        self, compute: Callable[[RunEncoder, np.ndarray], np.ndarray], rows: np.ndarray
+    ) -> np.ndarray:
+        """`compute(encoder, rows)`, for rows of the corpus."""
+        return compute(self.encoder, rows)
+
+    def stages(self) -> dict[str, StageFolder]:
+        """The stages that have begun, by name: `autoencoder`, `tuning/plain`, `releases/NAME`.
+
+        Where several tasks share the upload, each one's own stages start with `TASK/`.
+        """
+        found = {stage.folder.name: stage for stage in self.run.stages()}
+        for member in self.members:
+            own = member.folder.named_stages().items()
+            found |= {member.qualified(k, "/"): x for k, x in own if not k.startswith("releases/")}
+        return found | self.folder.named_stages()
+
+    def stage(self, name: str, release: str | None = None, place: int = 0) -> StageFolder:
+        """One of `stages`. A short name means that of the task at `place`, and of `release`."""
+        known, own = self.stages(), self.members[place].qualified(name, "/")
+        found = [x for key, x in known.items() if key in (name, own) or key.startswith(f"{own}/")]
+        fitted = self.folder.release(release or self.config.default_release)
+        if len(found) > 1 and fitted.begun:
+            found = [x for x in found if x.hash in fitted.record["built_on"].values()]
+        if len(found) != 1:
+            raise unknown("stage", name, known)
+        return found[0]
+
     def current(self, stage: StageFolder) -> StageFolder:
         """The stage, provided that it is finished and built on what the run holds now."""
         again = f"Run `specpriv train` on {self.run.path} again"
@@ -117,7 +159,8 @@ class TaskGroup:
     def _posteriors(self) -> RowCache:
         self.current(self.encoder.stage)
         count = len(self.corpus.dataset.images)
-        return RowCache(lambda rows: np.stack(self.encoder.posterior(rows), axis=1), count)
+        both = functools.partial(self.encoded, lambda x, rows: np.stack(x.posterior(rows), axis=1))
+        return RowCache(both, count)
 
 
 class Member:

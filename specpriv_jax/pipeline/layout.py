@@ -26,6 +26,9 @@ TaskNames = (
 )  # one task, several that share an upload, or the run's only one
 
 
+DERIVED = "derived"  # a run's folder for itself at other steps, or with other weights
+
+
 def as_names(tasks: TaskNames) -> list[str]:
     """The named tasks, each once."""
     return [tasks] if isinstance(tasks, str) else list(dict.fromkeys(tasks or ()))
@@ -91,6 +94,10 @@ class TaskFolder:
         """Every stage that has begun."""
         return stages_under(self.path, "[!.]*", "[!.]*/[!.]*")
 
+    def named_stages(self) -> dict[str, StageFolder]:
+        """The same, by their paths within the task."""
+        return {stage.folder.relative_to(self.path).as_posix(): stage for stage in self.stages()}
+
 
 @dataclasses.dataclass(frozen=True)
 class RunFolder:
@@ -116,6 +123,13 @@ class RunFolder:
     def record(self) -> RunRecord:
         """The record of a run that has begun."""
         return records.read(self.path / "run.json", RunRecord)
+
+    @property
+    def home(self) -> "RunFolder":
+        """The run that holds this one, if it is a derived one. Otherwise itself."""
+        outer = self.path.resolve().parent
+        holder = RunFolder(outer.parent)
+        return holder if outer.name == DERIVED and holder.begun else self
 
     @property
     def data_config(self) -> DataConfig:
@@ -160,10 +174,13 @@ class RunFolder:
         """Every shared stage that has begun."""
         return stages_under(self.path, "[!.]*")
 
+    def every_stage(self) -> list[StageFolder]:
+        """Those, and the stages of all tasks."""
+        return self.stages() + [x for name in self.tasks() for x in self.task(name).stages()]
+
     def has_finished_work(self) -> bool:
         """Whether any stage of any task is finished."""
-        of_tasks = [stage for name in self.tasks() for stage in self.task(name).stages()]
-        return any(stage.hash for stage in (*self.stages(), *of_tasks))
+        return any(stage.hash for stage in self.every_stage())
 
     def task(self, name: str) -> TaskFolder:
         """The folder of that task, whether or not it has begun."""
@@ -198,14 +215,18 @@ class RunFolder:
             f"for each. It has: {known}."
         )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Makes the run private, and excludes other writers until the process ends or dies."""
+    def require_usable(self) -> None:
+        """Refuses a path that holds anything but a run."""
         if self.path.is_file():
             raise SpecprivError(f"{self.path} is a file; a run needs a folder.")
         others = [path for path in self.path.glob("[!.]*") if path.name != "splits.npz"]
         if others and not self.begun:
             raise SpecprivError(f"{self.path} is not a run and is not empty. Choose another --out.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the run private, and excludes other writers until the process ends or dies."""
+        self.require_usable()
         created = not self.path.exists()
         private_folder(self.path)
         lock = filelock.FileLock(self.path / ".lock")

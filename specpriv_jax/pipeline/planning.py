@@ -8,13 +8,14 @@ from typing import NamedTuple
 from specpriv_jax.data import cache, overview, sources, splits
 from specpriv_jax.data.records import Dataset, Splits
 from specpriv_jax.engine.stage import Stage, StageFolder
-from specpriv_jax.errors import SpecprivError, spelled
+from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.models.encoders.dictionary import CONCEPTS, UNITS
 from specpriv_jax.models.providers.base import Given, OwnProvider, Provider
 from specpriv_jax.pipeline import data as run_data
 from specpriv_jax.pipeline import offers
 from specpriv_jax.pipeline.checks import check_labels
 from specpriv_jax.pipeline.comparing import custom_differences, differences, sections_of
+from specpriv_jax.pipeline.deriving import CARRIED, lineage
 from specpriv_jax.pipeline.group import Member, Supplied, TaskGroup, provider_of
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.pipeline.resolving import resolve
@@ -31,6 +32,7 @@ class Request:
     explicit: Mapping[str, object]
     tasks: Sequence[str]
     supplied: Supplied
+    refit: Sequence[str] = ()  # names of releases
 
     @property
     def basis(self) -> RunFolder | None:
@@ -72,6 +74,9 @@ class Plan(NamedTuple):
 def plan(request: Request) -> Plan:
     """Checks the settings, then the finished work, and only then reads and checks the data."""
     run, (config, configs) = request.run, _settings(request)
+    for release in request.refit:
+        if release not in config.releases:
+            raise unknown("release to refit", release, config.releases)
     providers = [_provider(request, member) for member in configs]
     _refuse_contradictions(request, config, configs, providers)
     decoded = _decoded(request, config)
@@ -83,8 +88,19 @@ def plan(request: Request) -> Plan:
     name = run.find_task(list(classes)) or "+".join(classes)
     parts = _splits(request, config, dataset, list(classes))
     fitted = [release for release in config.releases if run.task(name).release(release).hash]
-    check_labels(config, dataset, parts, classes, fitted + offers.offered(config, request.explicit))
+    exempt = {*fitted, *offers.offered(config, request.explicit)} - {*request.refit}
+    check_labels(config, dataset, parts, classes, exempt)
     return Plan(name, config, members, decoded, dataset.fingerprint, parts)
+
+
+def to_refit(request: Request, name: str) -> list[str]:
+    """The paths of the releases to refit, and of what they stand on that fits other weights."""
+    if (run := request.basis) is None or not request.refit:
+        return []
+    stages = [run.task(name).release(release) for release in request.refit]
+    under = lineage(run.every_stage())
+    stages += {x for stage in stages for x in under.get(stage, ()) if CARRIED in x.results}
+    return sorted(stage.folder.relative_to(run.path).as_posix() for stage in stages)
 
 
 def model_for(request: Request, member: Member) -> Given | None:
@@ -157,16 +173,19 @@ def _refuse_contradictions(
             found += other_code(encoder)
         elif stage.folder.name not in (UNITS, CONCEPTS):
             found.append(f"encoder.source={config.encoder.source} (another kind of encoder)")
+    refitted = [run.task(str(config.task)).release(name) for name in request.refit]
     for own in (config, *members):
         for stage in _finished(run.task(own.task).stages() if own.task else []):
-            found += differences(stage.record["settings"], own)
+            found += [] if stage in refitted else differences(stage.record["settings"], own)
     for own, provider in zip(members, providers, strict=True):
         if not found and own.task and run.task(own.task).task_model.hash:
             found += other_code(provider.plan(own.task, lambda: group.corpus, own.seed))
     if found:
+        only_releases = all(line.startswith("releases.") for line in found)
         raise SpecprivError(
             f"{', '.join(dict.fromkeys(found))} contradicts finished work in {run.path}. Start a "
             f"new run that reuses what stays valid: --from {run.path} --out NEW_RUN"
+            + (". Or fit the release again here, with --refit NAME." if only_releases else "")
         )
 
 

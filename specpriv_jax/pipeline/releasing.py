@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import serialization, traverse_util
 
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
 from specpriv_jax.common import metrics
@@ -15,6 +16,7 @@ from specpriv_jax.common.files import digest
 from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
+from specpriv_jax.engine.trees import Params
 from specpriv_jax.errors import SpecprivError, unknown
 from specpriv_jax.nets import probing
 from specpriv_jax.pipeline import offers
@@ -26,6 +28,8 @@ from specpriv_jax.releases.fitted import Release
 from specpriv_jax.releases.responders import Responder, Response
 
 _FAR_BELOW = 0.1  # of balanced accuracy: a release that loses more gets a warning
+_FAR_BELOW_WARNING = "Its balanced accuracy for"
+_GIVEN = "given weights"  # beside a kind's own arrays: those that the user put in their place
 
 
 def plan(group: TaskGroup, name: str) -> Stage:
@@ -53,10 +57,46 @@ def open_release(group: TaskGroup, name: str | None = None) -> Release:
             f"The code of kind {settings.kind} is not what release {name} was fitted with. Run "
             f"`train` on {group.run.path} again to fit it anew."
         )
-    policy = joint.load(group.tasks, settings, stage.params(), stage.results)
+    policy = _load(group, name, stage, stage.results)
     return Release(
         name, settings, policy, group.tasks, stage.results, _behaviour(group, name, policy)
     )
+
+
+def weights_of(policy: Policy) -> Params:
+    """Its floating-point arrays, as plain nested dictionaries."""
+    leaves = traverse_util.flatten_dict(serialization.to_state_dict(policy)).items()
+    floats = {k: x for k, x in leaves if x is not None and jnp.issubdtype(x.dtype, jnp.floating)}
+    return traverse_util.unflatten_dict(floats)
+
+
+def with_weights(policy: Policy, weights: Params) -> Policy:
+    """The policy with these in place of its own."""
+    leaves = traverse_util.flatten_dict(serialization.to_state_dict(policy), True)
+    leaves |= traverse_util.flatten_dict(weights)
+    return serialization.from_state_dict(policy, traverse_util.unflatten_dict(leaves))
+
+
+def carry(group: TaskGroup, name: str, weights: Params | None) -> Results:
+    """The results of a reopened release that is not fitted again, though its weights or those
+    under it are others. It is validated anew, and its uploads get another hash."""
+    stage = group.folder.release(name)
+    if weights is not None:
+        stage.save(stage.params() | {_GIVEN: weights})
+    warnings = [x for x in stage.results["warnings"] if not x.startswith(_FAR_BELOW_WARNING)]
+    results = stage.results | {"warnings": warnings}
+    policy = _load(group, name, stage, results)
+    if "behaviour" in results:
+        results["behaviour"] = _behaviour(group, name, policy)
+    release = Release(name, group.config.releases[name], policy, group.tasks, results)
+    return _sealed(group, release, results)
+
+
+def _load(group: TaskGroup, name: str, stage: StageFolder, results: Results) -> Policy:
+    arrays = stage.params()
+    given = arrays.pop(_GIVEN, None)
+    policy = joint.load(group.tasks, group.config.releases[name], arrays, results)
+    return policy if given is None else with_weights(policy, given)
 
 
 def _fit(group: TaskGroup, name: str, loop: Loop) -> Results:
@@ -74,12 +114,18 @@ def _fit(group: TaskGroup, name: str, loop: Loop) -> Results:
             f"Kind {settings.kind} does not load release {name} as it fitted it. Let its fields "
             "be arrays or dictionaries of them, or give it `arrays` and `load`."
         )
+    return _sealed(group, release, results)
+
+
+def _sealed(group: TaskGroup, release: Release, results: Results) -> Results:
+    """The results with its scores on validation data, and the hash that its uploads bear."""
+    stage = group.folder.release(release.name)
     meaning = {  # everything that gives an upload's bytes their meaning
         "arrays": stage.params(),
         "results": json.dumps(results, sort_keys=True),
         "built_on": stage.record["built_on"],
         "preprocessing": group.encoder.preprocessing.describe(),
-        "epsilon": settings.epsilon,
+        "epsilon": release.config.epsilon,
     }
     return results | _validated(group, release) | {"policy_hash": digest(meaning)[: 2 * HASH_BYTES]}
 
@@ -103,7 +149,7 @@ def _validated(group: TaskGroup, release: Release) -> Results:
         raw = member.folder.task_model.results["validation_balanced_accuracy"]
         if score < raw - _FAR_BELOW:
             warnings.append(
-                f"Its balanced accuracy for {member.name}, {score:.3f} on validation data, is far "
+                f"{_FAR_BELOW_WARNING} {member.name}, {score:.3f} on validation data, is far "
                 f"below raw's {raw:.3f}. {group.encoder.advice}"
             )
     mean = float(np.mean(list(scores.values())))
@@ -119,7 +165,7 @@ def _is_edited(group: TaskGroup, name: str, stage: StageFolder, results: Results
     if "behaviour" not in results:
         return False
     try:
-        policy = joint.load(group.tasks, group.config.releases[name], stage.params(), results)
+        policy = _load(group, name, stage, results)
         return not probing.alike(results["behaviour"], _behaviour(group, name, policy))
     except (AttributeError, KeyError, TypeError, ValueError):  # its fields are others
         return True

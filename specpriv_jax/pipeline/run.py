@@ -1,31 +1,33 @@
 """A trained run as parameters and pure functions, for notebooks and programs."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import serialization, traverse_util
 
 from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.data.records import Splits
 from specpriv_jax.data.sources import preprocessing_of
+from specpriv_jax.engine.optimizers import Optimizer
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.engine.trees import Params, PyTree
 from specpriv_jax.errors import SpecprivError, spelled, unknown
 from specpriv_jax.models.encoders.base import Parts
 from specpriv_jax.nets.layers import as_float
 from specpriv_jax.nets.pure import Module
 from specpriv_jax.nets.stack import Stack
+from specpriv_jax.pipeline import deriving, releasing, weights
 from specpriv_jax.pipeline.comparing import custom_differences
 from specpriv_jax.pipeline.group import Supplied, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder, TaskNames
-from specpriv_jax.pipeline.releasing import open_release
 from specpriv_jax.releases import abilities
-from specpriv_jax.releases.base import Policy
+from specpriv_jax.releases.base import Policy, Selection
 from specpriv_jax.releases.responders import Responder
 
 Array = jax.Array
@@ -39,6 +41,8 @@ class Split(NamedTuple):
     labels: dict[str, np.ndarray]  # for each label, an index into its classes; -1 is unknown
     classes: dict[str, tuple[str, ...]]
     rows: np.ndarray  # each image's place in the whole data set
+    factors: np.ndarray | None  # (n, factors), unbinned, where the data is drawn from known ones
+    source_rows: np.ndarray | None  # the same in the source, before any were skipped or left out
 
 
 class Run:
@@ -54,7 +58,7 @@ class Run:
 
     def __init__(self, group: TaskGroup, release: str | None = None, place: int = 0) -> None:
         self._group, self._member = group, group.members[place]
-        self._release, member = open_release(group, release), self._member
+        self._release, member = releasing.open_release(group, release), self._member
         self.path = group.run.path
         self.config = group.config
         self.task = group.name
@@ -67,11 +71,12 @@ class Run:
         self.params: Params = {
             self._encoder_key: self.stack.autoencoder_params,
             "task_model": self.stack.classifier_params,
-            "release": _weights(self._policy),
+            "release": releasing.weights_of(self._policy),
         }
         if member.folder.indicator.hash:
             self.params["indicator"] = jnp.asarray(group.current(member.folder.indicator).params())
-        self._stored = dict(jax.tree.leaves_with_path(self.params))
+        self._stored = jax.tree.map(lambda leaf: leaf, self.params)
+        self._derived: Run | None = None
         framing = group.encoder.preprocessing
         self._image_shape = (framing.size, framing.size, framing.channels)
 
@@ -82,7 +87,38 @@ class Run:
         """The same upload, with the server's side of one of its `tasks`."""
         if (found := spelled(name, self.tasks)) not in self.tasks:
             raise unknown("task", name, self.tasks)
-        return Run(self._group, self.release, self.tasks.index(found))
+        return Run(self._as_stored()._group, self.release, self.tasks.index(found))
+
+    def with_params(self, params: Params) -> "Run":
+        """The same run with other weights, which `evaluate`, `export` and `save` then use.
+
+        Nothing is refitted to them, so what is audited is what the new run's methods compute.
+        """
+        other = copy.copy(self)
+        other.params, other._derived = weights.checked(params, self._stored), None
+        other.stack = other._stack_with(None)
+        return other
+
+    @property
+    def trainable(self) -> Params:
+        """Booleans like `params`: false for statistics, and for networks that are only borrowed."""
+        return weights.trainable(self._member, self._stored)
+
+    def save(self, out: str | Path) -> "Run":
+        """Stores the run, with its present `params`, in a new folder. Returns it from there."""
+        return self._reopened(weights.saved(self._change(), Path(out).expanduser()))
+
+    def steps(self, stage: str) -> list[int]:
+        """The steps at which a checkpoint of that stage is kept, for `load(step=...)`."""
+        return self._stage(stage).steps()
+
+    def state(self, stage: str, step: int | None = None) -> Params:
+        """The stage's whole checkpoint as nested dictionaries: `params`, `optimizer` and so on."""
+        return self._stage(stage).state(step)
+
+    def history(self, stage: str) -> dict[str, np.ndarray]:
+        """The stage's metrics and their `step`, with a row for each line of `metrics.jsonl`."""
+        return self._stage(stage).history()
 
     @property
     def kept_dims(self) -> tuple[int, ...] | None:
@@ -92,7 +128,7 @@ class Run:
     @property
     def upload_format(self) -> UploadFormat:
         """The layout of the release's uploads."""
-        return self._release.format
+        return self._as_stored()._release.format
 
     def split(self, name: str, limit: int | None = None) -> Split:
         """The first `limit` images of `train`, `validation`, `holdout` or `test`, with labels."""
@@ -105,11 +141,14 @@ class Run:
         else:
             kind = np.dtype((np.uint8, self._image_shape))
             images = np.fromiter(corpus.originals(framing, rows), kind, len(rows))
+        factors, places = corpus.dataset.annotations.factors, self._group.source_rows
         return Split(
             images,
             {key: label.values[rows] for key, label in labels.items()},
             {key: label.classes for key, label in labels.items()},
             rows,
+            None if factors is None else factors[rows],
+            None if places is None else places[rows],
         )
 
     def problem(self, stage: str, **own: object) -> PyTree:
@@ -174,21 +213,34 @@ class Run:
 
     def to_bytes(self, values: Array | np.ndarray) -> bytes:
         """One image's upload, randomised afresh on each call if the release has an `epsilon`."""
-        return self._release.format.pack(np.asarray(values))
+        return self.upload_format.pack(np.asarray(values))
 
     def from_bytes(self, upload: bytes) -> np.ndarray:
         """The values (length,) that the server reads from one upload."""
-        return self._release.format.unpack(upload)
+        return self.upload_format.unpack(upload)
 
-    def _require_stored_weights(self) -> None:
-        """An audit and an export read the run's folder, so `params` must be what that holds."""
-        now, stored = dict(jax.tree.leaves_with_path(self.params)), self._stored
-        same = (now[key] is leaf or np.array_equal(now[key], leaf) for key, leaf in stored.items())
-        if now.keys() != stored.keys() or not all(same):
-            raise SpecprivError(
-                f"run.params is not what {self.path} holds, and only stored weights are audited "
-                "and exported. Load the run again, or audit your function with specpriv_jax.audit."
-            )
+    def _stage(self, name: str) -> StageFolder:
+        return self._group.stage(name, self.release, self._member.place)
+
+    def _change(self) -> weights.Change:
+        params = weights.checked(self.params, self._stored)
+        return weights.Change(self._member, self.release, self._stored, params)
+
+    def _as_stored(self) -> "Run":
+        """A run whose folder holds these `params`: itself, or one that is derived from it."""
+        for run in (self._derived, self):
+            if run and weights.are_same(run._stored, self.params):
+                return run
+        change = self._change()
+        if not change.leaves:
+            return self
+        self._derived = self._reopened(weights.derived(change))
+        self._derived._stored = change.params  # the same arrays, which then compare at once
+        return self._derived
+
+    def _reopened(self, folder: RunFolder) -> "Run":
+        group = TaskGroup(folder, self.task, self._group.supplied)
+        return Run(group, self.release, self._member.place)
 
     def _stack_with(self, params: Params | None) -> Stack:
         params = self.params if params is None else params
@@ -200,11 +252,8 @@ class Run:
         return self._member.responder.using(self._stack_with(params))
 
     def _policy_with(self, params: Params | None) -> Policy:
-        leaves = traverse_util.flatten_dict(serialization.to_state_dict(self._policy), True)
-        leaves |= traverse_util.flatten_dict(
-            (self.params if params is None else params).get("release", {})
-        )
-        return serialization.from_state_dict(self._policy, traverse_util.unflatten_dict(leaves))
+        params = self.params if params is None else params
+        return releasing.with_weights(self._policy, params.get("release", {}))
 
 
 def load(
@@ -212,13 +261,35 @@ def load(
     *,
     task: TaskNames = None,
     release: str | None = None,
+    step: Mapping[str, int] | None = None,
+    data: str | Path | Mapping[str, object] | None = None,
     encoder: Module | None = None,
     decoder: Module | None = None,
     task_model: Callable[..., object] | None = None,
+    selection: Selection | None = None,
+    optimizers: Mapping[str, Optimizer] | None = None,
 ) -> Run:
-    """Opens a run from its checkpoints alone. Pass again any code that it was trained with."""
-    folder, supplied = RunFolder.existing(run), Supplied(Parts(encoder, decoder), task_model)
-    return Run(TaskGroup(folder, folder.choose_task(task), supplied), release)
+    """Opens a run from its checkpoints alone. Pass again any code that it was trained with.
+
+    Args:
+      step: Such as {"autoencoder": 500}: the run as it was at that checkpoint. The stages that
+        stand on it are refitted, once, which needs the data, and any `selection` and `optimizers`
+        that they were trained with.
+      data: Where the run's own data is now, if it has moved.
+    """
+    folder = RunFolder.existing(run)
+    supplied = Supplied(Parts(encoder, decoder), task_model, selection, optimizers or {}, data)
+    group = TaskGroup(folder, folder.choose_task(task), supplied)
+    if data is not None:
+        _ = group.corpus  # other data is refused at once
+    if step is not None:
+        group = TaskGroup(deriving.at_steps(group, step, release), group.name, supplied)
+    return Run(group, release)
+
+
+def path_of(run: str | Path | Run) -> Path:
+    """The folder that holds the run. For one with other weights, that is made if need be."""
+    return run._as_stored().path if isinstance(run, Run) else Path(run).expanduser()
 
 
 def group_of(
@@ -227,7 +298,6 @@ def group_of(
     """Opens tasks afresh, to audit or export them. A loaded run brings its own code and arrays."""
     supplied = passed or Supplied()
     if isinstance(run, Run):
-        run._require_stored_weights()
         brought = run._group.supplied
         parts = Parts(**brought.parts.given() | supplied.parts.given())
         model = brought.task_model if callable(brought.task_model) else None
@@ -235,7 +305,7 @@ def group_of(
         supplied = Supplied(
             parts, model if supplied.task_model is None else supplied.task_model, data=data
         )
-        task, run = task or run.task, run.path
+        task, run = task or run.task, path_of(run)
     folder = RunFolder.existing(run)
     group = TaskGroup(folder, folder.choose_task(task), supplied)
     for member in group.members:
@@ -246,13 +316,6 @@ def group_of(
                 "trained, so its model was replaced. Train a new run with --from."
             )
     return group
-
-
-def _weights(policy: Policy) -> Params:
-    """Its floating-point arrays, as plain nested dictionaries."""
-    leaves = traverse_util.flatten_dict(serialization.to_state_dict(policy)).items()
-    floats = {k: x for k, x in leaves if x is not None and jnp.issubdtype(x.dtype, jnp.floating)}
-    return traverse_util.unflatten_dict(floats)
 
 
 def _batched(function: Callable[[Array], PyTree], x: Array, shape: tuple[int, ...]) -> PyTree:

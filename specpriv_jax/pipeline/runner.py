@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -40,6 +41,7 @@ class Runner:
     donor: RunFolder | None = None
     on_metrics: Watcher | None = None
     offered: Collection[str] = ()  # the releases that are left out where they cannot be fitted
+    again: Collection[str] = ()  # the paths, within the run, of finished stages to fit anew
 
     def run(self) -> None:
         """Leaves every release of the group fitted."""
@@ -49,6 +51,7 @@ class Runner:
             known |= {"discriminator"} if "autoencoder" in known else set()
             if named - known:
                 raise unknown("phase in optimizers", min(named - known), known)
+        hosts.decide(self._make_room)
         serving = [self._serving_stages(member) for member in group.members]
         for name in list(group.config.releases):
             try:
@@ -75,7 +78,18 @@ class Runner:
                 needed |= self._ensure(member.config, stage, frozen)
             parents |= {member.qualified(part, "'s "): x for part, x in needed.items()}
         self._ensure(group.config, releasing.plan(group, name), parents)
-        hosts.decide(functools.partial(_announce, group, name))
+        hosts.decide(functools.partial(self._announce, name))
+
+    def _make_room(self) -> None:
+        for stage in (StageFolder(self.group.run.path / path) for path in self.again):
+            if stage.begun:
+                stage.set_aside("is to be refitted")
+
+    def _place_of(self, stage: Stage) -> Path:
+        return stage.folder.folder.relative_to(self.group.run.path)
+
+    def _lookup_of(self, member: Member) -> StageFolder | None:
+        return member.lookup_stage
 
     def _serving_stages(self, member: Member) -> Parents:
         """The encoder, the task model and, where needed, the stored pictures between them."""
@@ -84,7 +98,7 @@ class Runner:
             stages.reverse()  # so that warnings about a user's model come before any long wait
         for stage in stages:
             frozen |= self._ensure(member.config, stage, {"data": self.group.corpus.key})
-        if folder := member.lookup_stage:
+        if folder := self._lookup_of(member):
             frozen |= self._ensure(member.config, lookup.stage(member.task, folder), dict(frozen))
         return frozen
 
@@ -108,13 +122,12 @@ class Runner:
 
     def _begin(self, config: Config, stage: Stage, parents: Parents) -> bool:
         """Whether the stage has work left, once a stale one is set aside and the donor's copied."""
-        own = stage.folder
-        relative = own.folder.relative_to(self.group.run.path)
-        if own.begun and (reason := _objection(own, config, stage, parents)):
+        own, relative = stage.folder, self._place_of(stage)
+        if own.begun and (reason := objection(own, config, stage, parents)):
             own.set_aside(reason)
-        if self.donor and not own.folder.exists():
+        if self.donor and not own.folder.exists() and relative.as_posix() not in self.again:
             gift = StageFolder(self.donor.path / relative)
-            if gift.hash and not _objection(gift, config, stage, parents):
+            if gift.hash and not objection(gift, config, stage, parents):
                 copy_folder(gift.folder, own.folder)
                 say(f"{relative}: copied from {self.donor.path}.")
         if own.hash:
@@ -123,6 +136,16 @@ class Runner:
         custom = {"custom": dict(stage.custom)} if stage.custom else {}
         own.begin(sections_of(config, stage.sections) | custom, parents)
         return True
+
+    def _announce(self, name: str) -> None:
+        release = releasing.open_release(self.group, name)
+        score = release.results["validation_balanced_accuracy"]
+        sends, settings = release.description.summary, release.config
+        sends += f" under epsilon {settings.epsilon:g}" if settings.epsilon else ""
+        sends += f", hiding {', '.join(settings.hide)}" if settings.hide else ""
+        say(f"release {name}: sends {sends}; balanced accuracy {score:.3f} on validation data.")
+        for warning in release.results["warnings"]:
+            say(f"Warning, release {name}: {warning}")
 
     def _copy_other_tasks(self, donor: RunFolder) -> None:
         """Copies each stage of the donor's other tasks whose parents this run holds."""
@@ -147,7 +170,7 @@ class Runner:
                 run.task(name).write(name, record["classes"], record["settings"], members)
 
 
-def _objection(found: StageFolder, config: Config, stage: Stage, parents: Parents) -> str | None:
+def objection(found: StageFolder, config: Config, stage: Stage, parents: Parents) -> str | None:
     """Why what a folder holds cannot serve as this stage."""
     record = found.record
     if record["built_on"] != parents:
@@ -185,14 +208,3 @@ def _descent(optimizer: optax.GradientTransformation) -> jax.Array:
 
     first = optimizers.start(optimizer, {"kernel": jax.numpy.asarray(start)})
     return jax.lax.scan(step, first, length=_PROBING_STEPS)[0].params["kernel"] - start
-
-
-def _announce(group: TaskGroup, name: str) -> None:
-    release = releasing.open_release(group, name)
-    score = release.results["validation_balanced_accuracy"]
-    sends, settings = release.description.summary, release.config
-    sends += f" under epsilon {settings.epsilon:g}" if settings.epsilon else ""
-    sends += f", hiding {', '.join(settings.hide)}" if settings.hide else ""
-    say(f"release {name}: sends {sends}; balanced accuracy {score:.3f} on validation data.")
-    for warning in release.results["warnings"]:
-        say(f"Warning, release {name}: {warning}")

@@ -15,13 +15,22 @@ from specpriv_jax.settings.fields import Range
 T = TypeVar("T")
 
 
+class UnknownSettingError(SpecprivError):
+    """`key` is the setting's dotted name."""
+
+    key = ""
+
+
 def parse(cls: type[T], values: Any, prefix: str = "") -> T:
     """Builds the dataclass `cls` from a mapping. Errors name the setting as `prefix.key`."""
     hints = get_type_hints(cls, include_extras=True)
     arguments = {}
     for key, value in section(values, prefix).items():
         if key not in hints:
-            raise unknown("setting", _join(prefix, key), (_join(prefix, name) for name in hints))
+            known = (_join(prefix, name) for name in hints)
+            error = UnknownSettingError(*unknown("setting", _join(prefix, key), known).args)
+            error.key = _join(prefix, key)
+            raise error
         arguments[key] = _coerce(hints[key], value, _join(prefix, key))
     return cls(**arguments)
 

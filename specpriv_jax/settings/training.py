@@ -106,6 +106,7 @@ class TuningConfig(AugmentedConfig):
 @dataclass(frozen=True)
 class RuntimeConfig(_Section):
     checkpoint_seconds: Weight = 60.0
+    keep_every: Count | None = None
     steps_per_dispatch: Annotated[int, Range(1, 1000)] = 10
     precision: Literal["float32", "bfloat16"] = "float32"
     resident: Literal["auto", "always", "never"] = "auto"

@@ -1,3 +1,4 @@
+import html
 import json
 import re
 
@@ -116,6 +117,14 @@ def test_the_page_opens_with_verdict_and_pictures_and_no_accuracy_passes_1(audit
     assert "Release tuned" in shown
     assert "data:image/png" not in shown
     assert "<body" not in shown
+
+
+def test_python_gets_the_pages_figures_by_their_titles(audited):
+    _, report, page = audited
+    assert all(html.escape(title) in page for title in report.figures)
+    (traversals,) = report.figures["Traversals of the marked dimensions"].axes[0].images
+    assert traversals.get_array().shape == (2 * 28, 8 * 28, 3)
+    assert len(report.figures["Stability of the Indicator"].axes) == 3
 
 
 def test_what_cannot_be_measured_is_not_called_safe(audited):

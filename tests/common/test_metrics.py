@@ -64,5 +64,25 @@ def test_mig_is_one_when_aligned_and_zero_when_duplicated():
     assert metrics.mutual_information_gap(np.tile(factors, 2) * 1.0, factors) == pytest.approx(0)
 
 
+def test_mutual_information_is_a_factors_entropy_where_a_dimension_holds_it():
+    factors = np.array(list(itertools.product(range(4), range(5))))
+    found = metrics.mutual_information(factors[:, [1, 0, 0]] * 1.0, factors)
+    np.testing.assert_allclose(found, np.log([[1, 5], [4, 1], [4, 1]]), atol=1e-12)
+
+
+def test_dci_follows_its_closed_form():
+    """The rows score 1, 1 - H(1/4, 3/4) in bits, and nothing; their weights are 2/3 and 4/3."""
+    importance = np.array([[2 / 3, 0], [1 / 3, 1], [0, 0]])
+    second = 1 - (2 / 4 + 3 / 4 * np.log2(4 / 3))
+    assert metrics.dci(importance) == pytest.approx((2 / 3 + 4 / 3 * second) / 2)
+
+
+def test_dci_is_one_when_aligned_and_zero_when_one_dimension_holds_every_factor():
+    factors = np.array(list(itertools.product(range(4), range(4))) * 40)
+    packed = np.c_[factors @ [4, 1], np.zeros(len(factors))]
+    assert metrics.dci(metrics.importances(factors * 1.0, factors)) == pytest.approx(1)
+    assert metrics.dci(metrics.importances(packed, factors)) == pytest.approx(0)
+
+
 def test_l2_distance():
     assert metrics.l2_distance(np.ones((3, 4, 4, 1)), np.zeros((3, 4, 4, 1))) == 4 / 16

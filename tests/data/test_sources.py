@@ -238,6 +238,7 @@ def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
                 "image": tfds.features.Image(shape=(28, 28, 1)),
                 "label": tfds.features.ClassLabel(names=[f"n{n}" for n in range(30)]),
                 "attributes": {"odd": np.bool_},
+                "age": np.int32,
             }
             return tfds.core.DatasetInfo(
                 builder=self, features=tfds.features.FeaturesDict(features)
@@ -251,7 +252,8 @@ def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
             for n in rows:
                 file = io.BytesIO()
                 Image.fromarray(DIGITS[n]).save(file, "PNG")
-                yield n, {"image": file.getvalue(), "label": n, "attributes": {"odd": n % 2 == 1}}
+                known = {"label": n, "attributes": {"odd": n % 2 == 1}, "age": n}
+                yield n, {"image": file.getvalue(), **known}
 
     Specks(data_dir=tmp_path, file_format="array_record").download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
@@ -259,6 +261,7 @@ def test_a_prepared_tfds_data_set(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     dataset = load("tfds:specks")
     assert list(dataset.labels) == ["odd", "label"]  # sorted, by the features' full names
+    assert list(dataset.annotations.left_out) == ["age"]
     order = dataset.labels["label"].values
     assert sorted(order) == list(range(30))
     np.testing.assert_array_equal(dataset.images[..., 0], DIGITS[order])

@@ -57,6 +57,18 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path):
     assert [line["step"] for line in read_metrics(tmp_path)] == [5, 10, 15, 20, 23]
 
 
+@pytest.mark.parametrize(("dispatch", "resident"), [(3, "never"), (50, "always")])
+def test_kept_checkpoints_outlast_a_resume_that_keeps_none(tmp_path, dispatch, resident):
+    runtime = RuntimeConfig(0, keep_every=4, steps_per_dispatch=dispatch, resident=resident)
+    start, folder = {"n": np.float32(0)}, tmp_path / "checkpoints"
+    with pytest.raises(SpecprivError, match="non-finite"):
+        Loop("toy", tmp_path, runtime).run(counting_step, np.float32(9), start, FEED, 14)
+    resumed = Loop("toy", tmp_path, RuntimeConfig(0, steps_per_dispatch=2))
+    resumed.run(counting_step, np.float32(99), start, FEED, 14)
+    assert checkpoints.steps(folder) == [4, 8, 12, 14]
+    assert checkpoints.load(folder, 4)["n"] == 4
+
+
 def test_a_callback_and_tensorboard_get_every_line_of_metrics(tmp_path):
     def step(_, state, batch, key, axis_name):
         return {"n": state["n"] + 1}, {"loss": state["n"], "beta": jnp.array([1, 2]) * state["n"]}

@@ -15,6 +15,8 @@ from specpriv_jax import SpecprivError
 from specpriv_jax.client import Client
 from specpriv_jax.deploy.pipeline import Pipeline
 from specpriv_jax.deploy.server import create_app
+from specpriv_jax.pipeline.deriving import departures
+from specpriv_jax.pipeline.run import group_of
 from specpriv_jax.settings.parse import merge
 
 BOTH, ASKED = ["warm", "bright"], {"releases": {"concepts": {"kind": "concepts"}}}
@@ -30,7 +32,8 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("concepts")
     write_dinov2(home / "net")
     photos = write_photos(home / "photos", 400)
-    specpriv_jax.train(settings_of(home), home / "run", data=photos, task="warm")
+    keeping = {"runtime.keep_every": 100}
+    specpriv_jax.train(settings_of(home), home / "run", data=photos, task="warm", overrides=keeping)
     specpriv_jax.train(settings_of(home), home / "run", task=BOTH)
     for name, task, release in [("projected", "warm", None), ("both", BOTH, "concepts")]:
         specpriv_jax.export(home / "run", home / name, task=task, release=release)
@@ -46,6 +49,17 @@ def add(run, **release):
     overrides = {"releases.mine": {"kind": "concepts", **release}}
     specpriv_jax.train({}, run, task="warm", overrides=overrides)
     return specpriv_jax.load(run, task="warm", release="mine")
+
+
+def test_an_earlier_dictionary_and_other_weights_for_a_shared_upload(run, tmp_path):
+    early = specpriv_jax.load(run, task=BOTH, release="concepts", step={"dictionary": 100})
+    assert departures(group_of(early))["refitted"] == ["concepts", "releases/concepts"]
+    assert early.steps("bright/task_model") == early.for_task("bright").steps("task_model") == [60]
+    other = early.with_params(jax.tree.map(lambda x: x, early.params))
+    other.params["release"]["thresholds"] += 1e6
+    assert not other.for_task("bright").protect(early.split("test", 8).images).any()
+    with pytest.raises(SpecprivError, match="from the run's dictionary"):
+        specpriv_jax.export(other, tmp_path / "export", force=True)
 
 
 def test_a_client_of_another_release_serves_concepts_from_a_small_policy(home):

@@ -1,7 +1,6 @@
 """What is audited and exported is what the researcher has in hand, or it is refused."""
 
 import flax.linen as nn
-import jax
 import numpy as np
 import pytest
 from support import TINY
@@ -87,14 +86,11 @@ def test_edited_bodies_are_refused(tmp_path):
         specpriv_jax.load(tmp_path, encoder=encoder_with(nn.tanh))
 
 
-def test_changed_weights_and_other_arrays_are_refused(trained, tmp_path):
+def test_other_arrays_are_refused(trained):
     run = specpriv_jax.load(trained)
     noise = {"images": np.zeros((50, 28, 28, 1), np.uint8), "labels": {"x_position": [0, 1] * 25}}
     with pytest.raises(SpecprivError, match="the arrays that were passed differs"):
         specpriv_jax.evaluate(run, data=noise)
-    run.params["task_model"] = jax.tree.map(np.zeros_like, run.params["task_model"])
-    with pytest.raises(SpecprivError, match=r"run\.params is not what"):
-        specpriv_jax.export(run, tmp_path)
 
 
 def test_a_new_task_gets_the_strictest_of_each_protection():

@@ -36,8 +36,8 @@ class Lens(NamedTuple):
     originals: Callable[[], np.ndarray]
 
 
-def named_lenses(sample: Sample, corpus: Corpus, framing: DataConfig) -> list[Lens]:
-    """The network that `audit.encoder` names, if it is set."""
+def named_lenses(sample: Sample, corpora: Sequence[Corpus], framing: DataConfig) -> list[Lens]:
+    """The network that `audit.encoder` names, if it is set. `corpora` hold the sample's rows."""
     if sample.config.encoder is None:
         return []
     backbone = open_backbone(sample.config.encoder, sample.config.size)
@@ -45,7 +45,7 @@ def named_lenses(sample: Sample, corpus: Corpus, framing: DataConfig) -> list[Le
         [backbone.fingerprint, backbone.size],
         (backbone.size, backbone.size, 3),
         functools.partial(embed, backbone),
-        lambda: features_of(backbone, corpus, framing)[sample.rows],
+        lambda: np.concatenate([features_of(backbone, x, framing) for x in corpora])[sample.rows],
     )
     return [lens]
 

@@ -46,11 +46,12 @@ def own_lenses(group: TaskGroup, sample: Sample) -> list[Lens]:
     if group.encoder.decodes:
         return []
     framing, rows = group.encoder.preprocessing, sample.rows
+    features = type(group.encoder).features
     lens = Lens(
         group.encoder.stage.hash,
         (framing.size, framing.size, framing.channels),
         lambda pictures: map_rows(_codes, group.members[0].stack, pictures),
-        lambda: np.hstack([group.encoder.features(rows), group.posterior(rows)[0]]),
+        lambda: np.hstack([group.encoded(features, rows), group.posterior(rows)[0]]),
     )
     return [lens]
 

@@ -16,9 +16,10 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.errors import SpecprivError, listed
 from specpriv_jax.pipeline.group import Supplied, TaskGroup
 from specpriv_jax.pipeline.layout import RunFolder
-from specpriv_jax.pipeline.run import Run
+from specpriv_jax.pipeline.run import Run, path_of
 
 FIGURES = ("balanced_accuracy", "upload_bytes", "mean_excess_auc", "worst_excess_auc")
+_OF_CODE = ("mig", "dci")  # the same for every method of a run
 _LARGEST = 1e15  # no figure comes near it
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -26,13 +27,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 def compare(runs: Iterable[str | Path | Run]) -> list[Results]:
     """A flat record for each evaluated run, task and method, as `pandas.DataFrame` takes them.
 
-    Each has `run`, `seed`, `task`, `method`, `balanced_accuracy`, `upload_bytes`, `mean_excess_auc`
-    and `worst_excess_auc`, with None for what does not apply. `FIGURE_mean` and `FIGURE_std` are
-    over the `runs` that have the same task, method and settings, apart from the seed and where
-    things are. `settings` holds those in which the runs of that task differ.
+    Each has `run`, `seed`, `task`, `method`, `balanced_accuracy`, `upload_bytes`,
+    `mean_excess_auc`, `worst_excess_auc`, `mig` and `dci`, with None for what does not apply.
+    `FIGURE_mean` and `FIGURE_std` are over the `runs` that have the same task, method and settings,
+    apart from the seed and where things are. `settings` holds those in which that task's differ.
     """
     given = [runs] if isinstance(runs, str | Path | Run) else runs
-    paths = [Path(run.path if isinstance(run, Run) else run).expanduser() for run in given]
+    paths = [path_of(run) for run in given]
     if not paths:
         raise SpecprivError("compare needs at least one run.")
     distinct = {path.resolve(): path for path in paths}.values()
@@ -40,7 +41,7 @@ def compare(runs: Iterable[str | Path | Run]) -> list[Results]:
     _tell_apart(records)
     for pooled in _pools(records).values():
         spread: Results = {"runs": len(pooled)}
-        for name in FIGURES:
+        for name in FIGURES + _OF_CODE:
             values = [record[name] for record in pooled if record[name] is not None]
             spread[f"{name}_mean"] = statistics.fmean(values) if values else None
             spread[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
@@ -52,10 +53,12 @@ def compare(runs: Iterable[str | Path | Run]) -> list[Results]:
 def as_text(records: Sequence[Results]) -> str:
     """A line for each task, method and settings: the mean over runs, and the standard deviation."""
     rows = [["task", "method", "runs", "balanced", "bytes", "mean excess", "worst excess"]]
+    known = tuple(name for name in _OF_CODE if any(x[name] is not None for x in records))
+    rows[0] += map(str.upper, known)
     rows[0].append("settings" if any(record["settings"] for record in records) else "")
     for (task, method, settings), (record, *_) in _pools(records).items():
         cells = []
-        for name in FIGURES:
+        for name in FIGURES + known:
             style = ".0f" if name == "upload_bytes" else ".3f"
             mean, deviation = record[f"{name}_mean"], record[f"{name}_std"]
             spread = "" if deviation is None else f" +/- {deviation:{style}}"
@@ -131,6 +134,7 @@ def _figures(report: Fields, group: TaskGroup) -> list[Results]:
     if report["task"] != group.name or type(report["seed"]) is not int or not report["methods"]:
         raise ValueError("its task, seed or methods are not the run's")
     records, settings = [], _settings(report, group)
+    scores = report.get("indicator", {}) | report.get("disentanglement", {})
     for name, method in report["methods"].items():
         worst = findings.worst(method)
         figures = {
@@ -138,6 +142,7 @@ def _figures(report: Fields, group: TaskGroup) -> list[Results]:
             "upload_bytes": method.get("upload_bytes"),
             "mean_excess_auc": findings.mean_excess(method),
             "worst_excess_auc": worst[1]["excess_auc"] if worst else None,
+            **{key: scores.get(key) for key in _OF_CODE},
         }
         if not all(value is None or abs(value) < _LARGEST for value in figures.values()):
             raise ValueError(f"a figure of {name} is out of range")

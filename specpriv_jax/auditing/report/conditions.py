@@ -5,6 +5,7 @@ from pathlib import Path
 
 from specpriv_jax.common.files import digest
 from specpriv_jax.engine.records import Settings
+from specpriv_jax.pipeline.deriving import GIVEN, STOPPED
 from specpriv_jax.pipeline.group import Member, TaskGroup
 from specpriv_jax.settings.parse import flatten, to_plain
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, TASK_SECTIONS
@@ -33,7 +34,10 @@ def of_group(group: TaskGroup) -> Settings:
     for stage in (*group.run.stages(), *map(group.folder.release, group.config.releases)):
         if stage.custom:
             found[f"{stage.folder.name} (code or weights)"] = _short(stage.custom)
-    return found
+    for name, stage in group.stages().items():
+        marks = {"step": stage.results.get(STOPPED), "weights": stage.results.get(GIVEN)}
+        found |= {f"{name}.{key}": mark for key, mark in marks.items() if mark}
+    return found | ({"test_data": group.test_data["hash"]} if group.test_data else {})
 
 
 def _models(member: Member) -> Settings:

@@ -1,6 +1,7 @@
 """The report as a dictionary, as a page with no scripts and nothing to fetch, and as files."""
 
 import base64
+import functools
 import io
 import json
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any, Self, cast
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 
 from specpriv_jax.auditing.report import findings, plots, summary
@@ -25,10 +27,19 @@ _GAP, _SIDE = 2, 96
 class Report(Results):
     """The contents of report.json. A notebook shows it as a page, without pictures of the data."""
 
+    _extras, _galleries = Extras({}, None, {}), tuple[Gallery, ...]()
+
     @classmethod
     def of(cls, fields: Fields) -> Self:
         """A copy in JSON's own types."""
         return cls(json.loads(json.dumps(fields)))
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Figure]:
+        """The plots and pictures of report.html, by their titles."""
+        drawn = plots.draw_all(cast(Fields, self), self._extras)
+        pictures = {gallery.title: plots.of_gallery(gallery) for gallery in self._galleries}
+        return {plot.title: plot.figure for plot in drawn} | pictures
 
     def _repr_html_(self) -> str:
         fields = cast(Fields, self)
@@ -41,6 +52,7 @@ class Report(Results):
 def write(folder: Path, report: Report, extras: Extras | None, pictures: Sequence[Gallery]) -> None:
     """Writes report.json, report.html and overview.png. Without `extras` nothing is plotted."""
     fields = cast(Fields, report)
+    report._extras, report._galleries = extras or report._extras, tuple(pictures)
     write_json(folder / "report.json", report)
     drawn = plots.draw_all(fields, extras) if extras else []
     write_bytes(folder / "report.html", render(fields, drawn, pictures).encode())

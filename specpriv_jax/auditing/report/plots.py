@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from specpriv_jax.auditing.report.findings import mean_excess
 from specpriv_jax.auditing.report.schema import Fields
 from specpriv_jax.engine.records import Results
+from specpriv_jax.releases.abilities import Gallery
 
 Lines = Sequence[Results]
 _MOST_PANELS = 9
@@ -34,6 +35,7 @@ class Plot(NamedTuple):
 
     title: str
     note: str
+    figure: Figure
     svg: bytes
 
 
@@ -58,38 +60,49 @@ def draw_all(report: Fields, extras: Extras) -> list[Plot]:
         return list(_plots(report, extras))
 
 
+def of_gallery(gallery: Gallery) -> Figure:
+    """Its rows of pictures, each beside its name."""
+    grid = np.vstack([np.hstack(list(row)) for row in gallery.rows.values()])
+    figure, count = Figure(figsize=(8, 1 + 6 * len(grid) / grid.shape[1])), len(gallery.rows)
+    axes = figure.subplots(subplot_kw={"xticks": []})
+    axes.imshow(grid.repeat(3 // grid.shape[-1], axis=-1))
+    axes.set_yticks((np.arange(count) + 0.5) * len(grid) / count, gallery.rows, parse_math=False)
+    figure.set_layout_engine("constrained")
+    return figure
+
+
 def _plots(report: Fields, extras: Extras) -> Iterator[Plot]:
     curves = report.get("curves", {})
     if mean_excess(report["methods"]["raw"]) is not None:
         note = "Up and to the left is better (figure 10, with retrained attackers)."
-        yield Plot("The trade-off", note, _svg(_trade_off, report))
+        yield Plot("The trade-off", note, *_drawn(_trade_off, report))
     for key, title, note in (
         ("dimensions", "Dimensions kept", "The best dimensions, against linear and MLP attackers."),
         ("bits", "Bits sent", "More bits carry the client's confidence, and leak more."),
     ):
         if curves.get(key):
-            yield Plot(title, note, _svg(_curve, report, key))
+            yield Plot(title, note, *_drawn(_curve, report, key))
     if curves.get("epsilon"):
         note = "Randomised response at the fewest bits. Gaussian noise has no pure epsilon."
-        yield Plot("Accuracy against epsilon", note, _svg(_epsilon, report))
+        yield Plot("Accuracy against epsilon", note, *_drawn(_epsilon, report))
     if losses := {name: lines for name, lines in extras.losses.items() if lines}:
-        yield Plot("Training", "Each stage's loss against its steps.", _svg(_training, losses))
+        yield Plot("Training", "Each stage's loss against its steps.", *_drawn(_training, losses))
     if extras.histories is not None:
         note = (
             "|beta| on three thirds of the data from random starts; shaded: under 0.5 (figure 8)."
         )
-        yield Plot("Stability of the Indicator", note, _svg(_trajectories, extras.histories))
+        yield Plot("Stability of the Indicator", note, *_drawn(_trajectories, extras.histories))
     for name in next(iter(extras.embeddings.values()), {}):
         note = "t-SNE of the original attacker's last hidden layer, by class (figure 9)."
         panels = {method: embedding[name] for method, embedding in extras.embeddings.items()}
-        yield Plot(f"What the attacker sees of {name}", note, _svg(_scatter, panels))
+        yield Plot(f"What the attacker sees of {name}", note, *_drawn(_scatter, panels))
 
 
-def _svg(draw: Callable[..., None], *arguments: object) -> bytes:
+def _drawn(draw: Callable[..., None], *arguments: object) -> tuple[Figure, bytes]:
     figure, file = Figure(figsize=(5.2, 3.6), layout="constrained"), io.BytesIO()
     draw(figure, *arguments)
     figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    return file.getvalue()
+    return figure, file.getvalue()
 
 
 def _end_at_one(axes: Axes) -> None:

@@ -133,6 +133,13 @@ class TaskFacts(TypedDict):
     majority_rate: float
 
 
+class TestData(TypedDict):
+    """Other data in place of the test split, and how many of its images were trained on."""
+
+    hash: str
+    copies: int
+
+
 class Fields(TypedDict, total=False):
     """A whole report."""
 
@@ -160,3 +167,10 @@ class Fields(TypedDict, total=False):
     settings: Settings
     warnings: list[str]
     model_labelled: bool
+    disentanglement: dict[str, float]
+    test_data: TestData
+    steps: dict[str, int]
+    stopped_at: dict[str, int]
+    refitted: list[str]
+    given_weights: dict[str, str]
+    not_refitted: list[str]

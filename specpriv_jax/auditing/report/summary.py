@@ -92,7 +92,8 @@ def caveats(report: Fields) -> list[str]:
         "the answer or chance does, so a low figure proves nothing": report["not_learned_from_raw"],
         "The task model cannot be asked about new pictures, so accuracy is unknown for": unasked,
     }
-    lines = [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
+    lines = _departures(report)
+    lines += [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
     if not report.get("pretrained") and len(missing) < len(leaks):
         lines.append(_ENCODER_ADVICE)
     if report.get("model_labelled"):
@@ -109,6 +110,26 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Cells in columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _departures(report: Fields) -> list[str]:
+    """How what was audited differs from the run as it was trained, on its own test split."""
+    stopped, steps = report.get("stopped_at", {}), report.get("steps", {})
+    at = {name: f"{name} at step {step:,}" for name, step in (steps | stopped).items()}
+    refitted = report.get("refitted", [])
+    notes = {
+        "Taken from an earlier checkpoint": [at[name] for name in stopped],
+        "Refitted for that checkpoint": [at.get(name, name) for name in refitted],
+        "As trained": [
+            x for name, x in at.items() if stopped and name not in (*stopped, *refitted)
+        ],
+        "Given other weights than training left": list(report.get("given_weights", ())),
+        "Not refitted to those weights": report.get("not_refitted", []),
+    }
+    lines = [f"{note}: {', '.join(names)}." for note, names in notes.items() if names]
+    if "test_data" in report:
+        lines.append("Scored on other test data, by attackers that learned from the run's own.")
+    return lines
 
 
 def _utility(report: Fields, method: MethodReport, raw: MethodReport) -> list[str]:
