@@ -1,3 +1,4 @@
+import ast
 import re
 from pathlib import Path
 
@@ -23,9 +24,11 @@ def test_the_notebook_runs_and_shows_what_it_says(tmp_path):
         output for cell in executed("experiments.ipynb", tmp_path) for output in cell.outputs
     ]
     printed = "".join(output.get("text", "") for output in outputs)
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     assert float(re.search(r"Agreement: (\S+)", printed)[1]) > 0.85
     assert re.search(r"Most needed: (\d+); uploaded: \1\b", printed)
+    by_step = ast.literal_eval(re.search(r"DCI by step: (.*)", printed)[1])
+    assert len({by_step[step] for step in (500, 1000, 1500)}) == 3
 
 
 def test_the_bench_notebook_adds_an_attacker_and_a_defence_over_three_seeds(tmp_path):
