@@ -24,20 +24,27 @@ def sketch(picture: Picture) -> np.ndarray:
 
 def any_copy(sketches: Iterable[np.ndarray], originals: Iterable[np.ndarray]) -> bool:
     """Whether any of a few thousand `sketches` shows one of a stream of others."""
-    return any(found.any() for found in _matches(np.array(list(sketches), np.float64), originals))
+    held = np.array(list(sketches), np.float64)
+    return any(found.any() for found in _matches(held, originals, _MOST_LEVELS))
 
 
 def copies(sketches: Iterable[np.ndarray], originals: Iterable[np.ndarray]) -> np.ndarray:
-    """Which of any number of `sketches` show one of a stream of others."""
+    """Which of any number of `sketches` show one of a stream of others.
+
+    Both were cropped and shrunk alike, so they must agree more closely than `any_copy` asks.
+    """
     held = np.array(list(sketches), np.float64)
-    return functools.reduce(np.logical_or, _matches(held, originals), np.zeros(len(held), bool))
+    found = _matches(held, originals, _MOST_LEVELS / 2)
+    return functools.reduce(np.logical_or, found, np.zeros(len(held), bool))
 
 
-def _matches(held: np.ndarray, originals: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def _matches(
+    held: np.ndarray, originals: Iterable[np.ndarray], levels: float
+) -> Iterator[np.ndarray]:
     """For each batch of the originals, which of the `held` sketches show one of them."""
     stream, size = iter(originals), int(np.clip(_MOST_PAIRS // len(held), 1, _BATCH))
     lengths = (held**2).sum(1)[:, None]
-    allowed = np.minimum(_MOST_LEVELS, _MOST_SHARE * held.std(1)) + _ROUNDING
+    allowed = np.minimum(levels, _MOST_SHARE * held.std(1)) + _ROUNDING
     while batch := list(itertools.islice(stream, size)):
         others = np.array(batch, np.float64)
         squares = lengths - held @ (2 * others.T) + (others**2).sum(1)[None]

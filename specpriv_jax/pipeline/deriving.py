@@ -41,8 +41,11 @@ def at_steps(group: TaskGroup, asked: Mapping[str, int], release: str | None) ->
 
     def fill(run: RunFolder) -> None:
         say(f"Refitting what stands on {in_words(named)}.")
-        found = lineage(group.stages().values()).items()
-        valid = [stage for stage, under in found if steps.keys().isdisjoint({stage, *under})]
+        valid = dict[StageFolder, str | None]()  # with their hashes
+        for stage in lineage(group.stages().values()):
+            present = {group.run.record["data"]["hash"], *valid.values()}
+            if stage not in steps and present.issuperset(stage.record["built_on"].values()):
+                valid[stage] = stage.hash
         copy_run(group.run, run, tasks_of(group), valid)
         for stage, step in steps.items():
             copy = stage.copy_to(run.path / stage.folder.relative_to(group.run.path), step)

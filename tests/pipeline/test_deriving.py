@@ -15,6 +15,7 @@ import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.auditing import facts
 from specpriv_jax.client import Client
+from specpriv_jax.engine.stage import StageFolder
 from specpriv_jax.pipeline import deriving
 from specpriv_jax.pipeline.run import group_of
 
@@ -232,3 +233,14 @@ def test_a_split_has_its_unbinned_factors_and_rows_in_the_source(kept):
 def test_a_setting_in_the_wrong_section_is_pointed_to_its_own(key, place):
     with pytest.raises(SpecprivError, match=f"Did you mean {place}"):
         specpriv_jax.configure("sprites", {key: 1})
+
+
+def test_an_unfinished_stage_is_taken_at_a_step_and_gets_its_results(kept, tmp_path):
+    run = shutil.copytree(kept.path, tmp_path / "run", ignore=shutil.ignore_patterns("derived"))
+    settings = {"releases.indicator": None}
+    specpriv_jax.train("sprites", run, overrides=settings)
+    StageFolder(run / "tasks/x_position/task_model").reopen({})
+    early = specpriv_jax.load(run, step={"task_model": 50})
+    stored = kept.state("task_model", 50)["params"]
+    assert_trees_close(early.params["task_model"]["params"], stored["params"])
+    assert early.params["task_model"]["offsets"].any()  # which are fitted after the last step

@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from support import command, tiny_photos, write_photos
 from tiny_backbones import write_dinov2
 
@@ -81,11 +83,15 @@ def test_the_runs_own_test_split_gives_the_runs_own_figures(run_copy):
     assert not list(run_copy.glob("tasks/*/test-data/*/overview.png"))
 
 
-def test_training_photos_are_pointed_out(run):
-    with on_other_data(group_of(run), run.config.data.source) as group:
-        found = group.test_data
-    assert found["copies"] >= 240 - len(run.split("test").rows)
-    assert "were trained on" in found["warnings"][0]
+def test_training_photos_are_counted_though_they_were_saved_again(run, tmp_path):
+    source, rows = Path(run.config.data.source), ["file,warm"]
+    for number in (*run.split("train", 12).rows, *run.split("test", 20).rows):
+        Image.open(source / f"{number:03}.png").resize((96, 80)).save(tmp_path / f"{number}.jpg")
+        rows.append(f"{number}.jpg,{number % 2}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    with on_other_data(group_of(run), tmp_path) as group:
+        assert group.test_data["copies"] == 12
+        assert "12 of the 32 test images" in group.test_data["warnings"][0]
 
 
 @pytest.mark.parametrize(
