@@ -4,10 +4,10 @@ import sys
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["predict"]:  # it must work with only the client's three packages
+    if sys.argv[1:2] in (["predict"], ["explain"]):  # they need only the client's three packages
         from specpriv_jax.client import command
 
-        sys.exit(command.main(sys.argv[2:]))
+        sys.exit(command.main(sys.argv[2:], sys.argv[1]))
     from specpriv_jax import cli
 
     cli.main()

@@ -235,6 +235,17 @@ def predict(context: typer.Context) -> None:
     raise typer.Exit(command.main(context.args))
 
 
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def explain(context: typer.Context) -> None:
+    """Say what `predict` would upload for each image, with no network."""
+    from specpriv_jax.client import command
+
+    raise typer.Exit(command.main(context.args, "explain"))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command. A user's mistake exits with 2 and one message."""
     try:

@@ -1,6 +1,7 @@
 """The client: from a photo to an upload, and from an upload to the server's answer."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import weakref
@@ -12,10 +13,11 @@ import numpy as np
 
 from specpriv_jax.client import manifest as manifests
 from specpriv_jax.client.bundle import MANIFEST, Bundle
-from specpriv_jax.client.concepts import values_of
+from specpriv_jax.client.concepts import Ids, values_of, withheld_places
 from specpriv_jax.client.confinement import POLICY_LIMITS, ConfinedGraph, encoder_limits
 from specpriv_jax.client.ledger import Allowance, Ledger, photo_key
 from specpriv_jax.client.manifest import ENCODER, POLICY, Manifest, TaskEntry
+from specpriv_jax.client.meanings import OF_CONCEPTS, Explanation, Meanings
 from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.client.transport import Transport, origin
 from specpriv_jax.client.wire import UploadFormat
@@ -36,6 +38,7 @@ class Client:
       policy: Another release on the folder's encoder: its policy.json, or a server that offers it.
       ledger: Counts what each photo has spent, and makes its repeated uploads the same bytes. By
         default, a release with an epsilon uses the one in the user's state folder.
+      withhold: The ids of concepts that are always sent as absent.
       server: The URL that `SPECPRIV_TOKEN` belongs to. No other server is sent it. Without this,
         it goes with every upload, and never with the request for a policy.
       plain_http: Allows HTTP without TLS off loopback.
@@ -51,6 +54,7 @@ class Client:
         max_epsilon: float | None = None,
         policy: str | Path | None = None,
         ledger: Ledger | None = None,
+        withhold: Ids = None,
         server: str | None = None,
         plain_http: bool = False,
         timeout: float = 10,
@@ -73,9 +77,11 @@ class Client:
         self.bits = self._format.bits
         self.epsilon = self._format.epsilon
         most_epsilon = _require_within_caps(self._format, opened.format, max_bits, max_epsilon)
+        self._withheld = withheld_places(withhold, manifest.concepts, manifest.dictionary)
+        self._folder, self._is_installed = opened.folder, manifest == opened.manifest
         self._ledger = ledger or (Ledger() if self.epsilon else None)
         self._allowance = None
-        if _is_url(policy) and most_epsilon < math.inf:
+        if is_url(policy) and most_epsilon < math.inf:
             self._allowance = Allowance("{}://{}:{}".format(*origin(str(policy))), most_epsilon)
         assert manifest.preprocessing  # a client's manifest has it
         self._preprocessing = manifest.preprocessing
@@ -90,23 +96,31 @@ class Client:
 
     def encode(self, photo: Photo) -> np.ndarray:
         """The values to upload, before any randomising. An array must be uint8."""
-        image = self._preprocessing(photo)
-        with _naming(photo):
-            found = self._encoder(image)
-            if self._concepts:
-                if len(found) < self._dictionary:
-                    raise SpecprivError(f"{ENCODER} does not give {MANIFEST}'s concepts.")
-                return values_of(self._concepts, found[-self._dictionary :])
-            return self._policy(found) if self._policy else found
+        values = np.array(self._values(photo))
+        values[self._withheld] = 0
+        return values
 
     def protect(self, photo: Photo) -> bytes:
         """The upload. One photo and one policy give the same bytes again, under epsilon too."""
-        values = self.encode(photo)
-        with _naming(photo):
-            pack = functools.partial(self._format.pack, values)
-            if not self._ledger:
-                return pack()
-            return self._ledger.upload(photo_key(photo), self._format, pack, self._allowance)
+        return self._upload(photo, spends=True)
+
+    def explain(self, photo: Photo) -> Explanation:
+        """What `predict` would send, byte for byte, and what that says. It spends no total."""
+        upload = self._upload(photo, spends=False)
+        values, meanings = self._format.unpack(upload).tolist(), self._meanings
+        meaning = OF_CONCEPTS if self._concepts else meanings.of_values(values)
+        if self.epsilon:
+            meaning += f" It is randomised at epsilon {self.epsilon:g}, so it may be untrue."
+        return {
+            "file": str(photo) if isinstance(photo, str | Path) else None,
+            "upload": upload.hex(),
+            "values": values,
+            "meaning": meaning,
+            "concepts": [
+                meanings.of_concept(concept, values[at], at in self._withheld)
+                for at, concept in enumerate(self._concepts or ())
+            ],
+        }
 
     def send(
         self, upload: bytes, url: str, *, timeout: float = 10, retries: int = 2
@@ -117,7 +131,7 @@ class Client:
         token is read from `SPECPRIV_TOKEN`.
         """
         self._format.unpack(upload)  # nothing but an upload can leave through here
-        reply = self._transport.post(url, upload, timeout, retries)
+        reply = self._transport.post(url, self._withholding(upload), timeout, retries)
         if len(self._tasks) == 1:
             return _answer(reply, self._tasks[0], url)
         found = reply["answers"] if isinstance(reply.get("answers"), dict) else {}
@@ -129,8 +143,47 @@ class Client:
         """`protect`, then `send`."""
         return self.send(self.protect(photo), url, timeout=timeout, retries=retries)
 
+    def _values(self, photo: Photo) -> np.ndarray:
+        image = self._preprocessing(photo)
+        with _naming(photo):
+            found = self._encoder(image)
+            if self._concepts:
+                if len(found) < self._dictionary:
+                    raise SpecprivError(f"{ENCODER} does not give {MANIFEST}'s concepts.")
+                return values_of(self._concepts, found[-self._dictionary :])
+            return self._policy(found) if self._policy else found
+
+    def _upload(self, photo: Photo, spends: bool) -> bytes:
+        form, ledger = self._format, self._ledger
+        pack = functools.partial(form.pack, self._values(photo))
+        with _naming(photo):
+            if not ledger:
+                whole = pack()
+            elif spends:
+                whole = ledger.upload(photo_key(photo), form, pack, self._allowance, self._concepts)
+            else:
+                whole = ledger.draft(photo_key(photo), form, pack, self._concepts)
+        return self._withholding(whole)
+
+    def _withholding(self, upload: bytes) -> bytes:
+        """Blanks the withheld values last of all, so that every choice of them shares one draw.
+
+        The draw's other values are either all true or all uniform, whatever the withheld ones are.
+        """
+        if not self._withheld:
+            return upload
+        values = self._format.unpack(upload)
+        values[self._withheld] = 0
+        return dataclasses.replace(self._format, epsilon=None).pack(values)
+
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        """Another policy shares the installed one's dictionary, and nothing else."""
+        found = Meanings.read(self._folder)
+        return found if self._is_installed else Meanings(found.folder, concepts=found.concepts)
+
     def _fetch(self, source: str | Path, timeout: float, retries: int) -> bytes:
-        if _is_url(source):
+        if is_url(source):
             return self._transport.policy(str(source), timeout, retries)
         try:
             with Path(source).expanduser().open("rb") as file:
@@ -154,7 +207,8 @@ class Client:
         return encoder
 
 
-def _is_url(source: str | Path | None) -> bool:
+def is_url(source: str | Path | None) -> bool:
+    """Whether a `policy` is to be fetched."""
     return "://" in str(source)
 
 

@@ -8,7 +8,7 @@ import math
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from specpriv_jax.client import photos
+from specpriv_jax.client.concepts import SentConcept
 from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError
@@ -28,7 +29,10 @@ _TABLE = """CREATE TABLE uploads (
     photo TEXT, format TEXT, bits INTEGER NOT NULL, epsilon REAL, upload BLOB NOT NULL,
     PRIMARY KEY (photo, format)
 )"""
-# Made when it is first needed. A reader that does not know it still finds every upload above.
+# These are made when first needed. A reader that does not know them still finds every upload above.
+_DRAFTS = """CREATE TABLE IF NOT EXISTS drafts (
+    photo TEXT, format TEXT, upload BLOB NOT NULL, PRIMARY KEY (photo, format)
+)"""
 _OFFERS = """CREATE TABLE IF NOT EXISTS offers (
     photo TEXT, server TEXT, format TEXT, epsilon REAL NOT NULL, PRIMARY KEY (photo, server, format)
 )"""
@@ -82,25 +86,43 @@ class Ledger:
         form: UploadFormat,
         make_bytes: Callable[[], bytes],
         allowance: Allowance | None = None,
+        concepts: Sequence[SentConcept] | None = None,
     ) -> bytes:
-        """The one upload of the photo, named by `photo_key`, in exactly this format.
+        """The one upload of the photo, named by `photo_key`, in this format and of these concepts.
 
-        The first time, it is `make_bytes()`, which is on disk before it is returned; or it is
-        refused if the photo's totals would be passed. A repeat costs nothing. A ledger's own
+        The first time, it is the `draft` or `make_bytes()`, and on disk before it is returned; or
+        it is refused if the photo's totals would be passed. A repeat costs nothing. A ledger's own
         `total_epsilon` takes the place of the `allowance`.
         """
-        fields = dataclasses.asdict(form) | {"policy_hash": form.policy_hash.hex()}
-        key = (photo, json.dumps(fields, sort_keys=True))
+        key = (photo, _policy_key(form, concepts))
         with self._transaction() as database:
             if allowance and not self._has_total_epsilon:
                 _charge(database, *key, form.epsilon or math.inf, allowance)
-            query = "SELECT upload FROM uploads WHERE photo = ? AND format = ?"
-            if earlier := database.execute(query, key).fetchone():
-                return earlier[0]
+            if earlier := _kept(database, "uploads", key):
+                return earlier
             self._require_room(_spent(database, photo), form)
-            upload = make_bytes()
+            database.execute(_DRAFTS)
+            upload = _kept(database, "drafts", key) or make_bytes()
             row = (*key, form.bits, form.epsilon, upload)
             database.execute("INSERT INTO uploads VALUES (?, ?, ?, ?, ?)", row)
+        return upload
+
+    def draft(
+        self,
+        photo: str,
+        form: UploadFormat,
+        make_bytes: Callable[[], bytes],
+        concepts: Sequence[SentConcept] | None = None,
+    ) -> bytes:
+        """What `upload` will give. A draw is kept for it, and nothing is spent until then."""
+        key = (photo, _policy_key(form, concepts))
+        with self._transaction() as database:
+            database.execute(_DRAFTS)
+            if earlier := _kept(database, "uploads", key) or _kept(database, "drafts", key):
+                return earlier
+            upload = make_bytes()
+            if form.epsilon:
+                database.execute("INSERT INTO drafts VALUES (?, ?, ?)", (*key, upload))
         return upload
 
     def spent(self, photo: str) -> Spent:
@@ -186,6 +208,18 @@ def _default_path() -> Path:
     if not os.path.isabs(state):
         raise SpecprivError("There is no home folder for the ledger. Set XDG_STATE_HOME.")
     return Path(state, "specpriv", "uploads.ledger")
+
+
+def _policy_key(form: UploadFormat, concepts: Sequence[SentConcept] | None) -> str:
+    """The provider chooses the hash. Were the concepts not in the key, it could have one concept's
+    stored value sent in another's place, where nothing withholds it."""
+    fields = dataclasses.asdict(form) | {"policy_hash": form.policy_hash.hex()}
+    return json.dumps(fields | ({"concepts": concepts} if concepts else {}), sort_keys=True)
+
+
+def _kept(database: sqlite3.Connection, table: str, key: tuple[str, str]) -> bytes | None:
+    query = f"SELECT upload FROM {table} WHERE photo = ? AND format = ?"
+    return next((upload for (upload,) in database.execute(query, key)), None)
 
 
 def _charge(

@@ -97,7 +97,7 @@ def read(path: Path) -> Manifest:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise SpecprivError(f"{path} is over {MAX_BYTES:,} bytes: not a manifest.")
-    return _checked(content, str(path), _manifest)
+    return checked(content, str(path), _manifest)
 
 
 def read_policy(content: bytes, name: str) -> tuple[Manifest, bytes]:
@@ -115,17 +115,18 @@ def read_policy(content: bytes, name: str) -> tuple[Manifest, bytes]:
 
     if len(content) > MAX_POLICY_BYTES:
         raise SpecprivError(f"{name} is over the limit of {MAX_POLICY_BYTES // 10**6} MB.")
-    return _checked(content, name, unpack)
+    return checked(content, name, unpack)
 
 
-class _NewerFormatError(Exception):
-    pass
+class NewerFormatError(Exception):
+    """Its text is the version."""
 
 
-def _checked(content: bytes, name: str, build: Callable[[Any], T]) -> T:
+def checked(content: bytes, name: str, build: Callable[[Any], T]) -> T:
+    """What `build` makes of JSON. Any fault is one error, which calls the content `name`."""
     try:
         return build(json.loads(content))
-    except _NewerFormatError as error:
+    except NewerFormatError as error:
         raise SpecprivError(
             f"{name} has format version {error}, which this specpriv-jax does not know. Upgrade it."
         ) from error
@@ -137,7 +138,7 @@ def _checked(content: bytes, name: str, build: Callable[[Any], T]) -> T:
 
 def _manifest(fields: Mapping[str, Any]) -> Manifest:
     if fields["format_version"] not in VERSIONS:
-        raise _NewerFormatError(reprlib.repr(fields["format_version"]))
+        raise NewerFormatError(reprlib.repr(fields["format_version"]))
     side, files = fields["side"], fields["files"]
     _require(side in ("client", "server"), "side must be client or server")
     _require(isinstance(files, dict), "files must give each graph's checksum")

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from PIL import Image
 
+from specpriv_jax.client.concepts import SentConcept
 from specpriv_jax.client.ledger import Ledger, photo_key
 from specpriv_jax.common.console import progress, say
 from specpriv_jax.common.files import write_bytes, writing
@@ -61,8 +62,9 @@ def _packer(run: Run) -> Callable[[Path, np.ndarray], bytes]:
     form = run.upload_format
     if form.epsilon is None:
         return lambda file, values: form.pack(values)
-    ledger = Ledger()
-    return lambda file, x: ledger.upload(photo_key(file), form, functools.partial(form.pack, x))
+    levels = open_release(group_of(run), run.release).description.concepts or {}
+    upload = functools.partial(Ledger().upload, concepts=[SentConcept(*x) for x in levels.items()])
+    return lambda file, x: upload(photo_key(file), form, functools.partial(form.pack, x))
 
 
 def _tasks_to_show(run: Run) -> list[str]:

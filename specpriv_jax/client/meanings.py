@@ -1,0 +1,118 @@
+"""What an upload says, in words. They come with the installed client, and never with a policy."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, NotRequired, TypedDict
+
+from specpriv_jax.client import manifest
+from specpriv_jax.client.concepts import SentConcept
+from specpriv_jax.errors import SpecprivError
+
+FILE, PICTURES, VERSION = "meanings.json", "concept-pictures", 1
+_MAX_BYTES, _MAX_CHARACTERS = 20_000_000, 500
+_UNKNOWN = "The provider's graph defines these values. Nothing on this device says what they mean."
+OF_CONCEPTS = "Each value is 0 where its concept is absent, and rises with how strongly it shows."
+
+
+class Depiction(TypedDict):
+    """One concept of the dictionary."""
+
+    captions: list[str]  # one for each level, from 1; the last stands for any higher one too
+    pictures: list[str]  # files in PICTURES
+
+
+class MeaningFields(TypedDict):
+    """The file."""
+
+    format_version: int
+    values: NotRequired[str]  # what the installed release sends, if not concepts
+    answers: NotRequired[dict[str, str]]  # what each of a few uploads stands for, by its values
+    concepts: NotRequired[list[Depiction]]  # by id
+
+
+class ExplainedConcept(TypedDict):
+    """One value of an upload."""
+
+    id: int
+    value: int
+    highest: int  # the largest value that it can have
+    withheld: bool
+    caption: str
+    pictures: list[str]
+
+
+class Explanation(TypedDict):
+    """What one photo would send. The `values` are those that the server would read."""
+
+    file: str | None
+    upload: str
+    values: list[float]
+    meaning: str
+    concepts: list[ExplainedConcept]
+
+
+class Meanings(NamedTuple):
+    """The provider wrote them, so each text is cut to one line and each picture is in `folder`."""
+
+    folder: Path
+    values: str = _UNKNOWN
+    answers: Mapping[str, str] = {}
+    concepts: Sequence[Depiction] = ()
+
+    @classmethod
+    def read(cls, bundle: Path) -> "Meanings":
+        """A client folder without the file says nothing."""
+        path = bundle / FILE
+        if not path.is_file():
+            return cls(bundle / PICTURES)
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise SpecprivError(f"{path} is over the limit of {_MAX_BYTES // 10**6} MB.")
+        return manifest.checked(content, str(path), functools.partial(_parse, bundle / PICTURES))
+
+    def of_values(self, values: Sequence[float]) -> str:
+        """For an upload of the installed release that is not made of concepts."""
+        answer = self.answers.get(",".join(map(str, values)))
+        return f"{self.values} This one stands for {answer}." if answer else self.values
+
+    def of_concept(self, concept: SentConcept, value: int, withheld: bool) -> ExplainedConcept:
+        """The caption is that of the highest level that `value` claims, or else of the lowest."""
+        caption, pictures = "This client folder has no caption for it.", []
+        if concept.id < len(self.concepts):
+            depiction, level = self.concepts[concept.id], concept.levels[max(value, 1) - 1]
+            caption = depiction["captions"][:level][-1]
+            pictures = [str(self.folder / name) for name in depiction["pictures"]]
+        return {
+            "id": concept.id,
+            "value": value,
+            "highest": len(concept.levels),
+            "withheld": withheld,
+            "caption": caption,
+            "pictures": pictures,
+        }
+
+
+def _parse(folder: Path, fields: MeaningFields) -> Meanings:
+    if fields["format_version"] != VERSION:
+        raise manifest.NewerFormatError(f"{fields['format_version']!r:.20}")
+    concepts = [
+        Depiction(captions=[*map(_line, x["captions"])], pictures=[*map(_picture, x["pictures"])])
+        for x in fields.get("concepts", ())
+    ]
+    if not all(x["captions"] for x in concepts):
+        raise ValueError("a concept has no caption")
+    answers = {values: _line(x) for values, x in dict(fields.get("answers", {})).items()}
+    return Meanings(folder, _line(fields.get("values", _UNKNOWN)), answers, concepts)
+
+
+def _line(text: str) -> str:
+    return " ".join(str.split(text))[:_MAX_CHARACTERS]
+
+
+def _picture(name: str) -> str:
+    if not re.fullmatch(r"[a-z]+-[0-9]+\.jpg", name):
+        raise ValueError(f"{name!r} is not the name of a picture in {PICTURES}")
+    return name
