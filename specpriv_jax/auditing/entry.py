@@ -64,7 +64,7 @@ def evaluate(
         beside the run's own, and shows no picture by default.
       full: Adds the slow parts: the baselines and the CNN attackers.
       images: True puts pictures of the data into the report, and False leaves them out. By default
-        only sprites, dSprites and MNIST's digits are shown.
+        only sprites, dSprites and MNIST's digits are shown, and concepts as means of many photos.
       figures: False skips what the verdict does not need: inversion, curves and plots.
       attackers: Your own, by name: scikit-learn estimators, or objects like `Attacker`.
       defences: Your own, by name. Each is a function as `audit` takes, and joins `methods`.
@@ -78,8 +78,9 @@ def evaluate(
     with opened.run.locked(), tested_on(opened, test_data) as group:
         if images is None:
             dataset = group.corpus.dataset
-            images = test_data is None and sources.is_built_in(group.config.data, dataset)
-            if not images:
+            if test_data is None and sources.is_built_in(group.config.data, dataset):
+                images = True
+            else:
                 say("The report will hold none of the photos. --images puts some in.")
         evaluation = Evaluation(group, auditor_of(group, own, full))
         return evaluation.run(defences, on_verdict, figures, images)

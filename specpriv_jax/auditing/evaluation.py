@@ -12,6 +12,7 @@ from specpriv_jax.auditing.cache import Cache
 from specpriv_jax.auditing.methods import defences, filters, releases
 from specpriv_jax.auditing.methods.baselines import Baselines
 from specpriv_jax.auditing.picture_attacks import PictureAttacks
+from specpriv_jax.auditing.portraits import portraits
 from specpriv_jax.auditing.report import page
 from specpriv_jax.auditing.report.page import Report
 from specpriv_jax.auditing.report.plots import Extras
@@ -19,7 +20,9 @@ from specpriv_jax.auditing.report.schema import RAW, Fields, Point
 from specpriv_jax.auditing.sample import Sample
 from specpriv_jax.auditing.scoring import Scorer
 from specpriv_jax.auditing.tally import Examined, Inversions, Tally, examine, examine_each
+from specpriv_jax.auditing.uploads import Uploads
 from specpriv_jax.common.console import say
+from specpriv_jax.deploy.depicting import Depictions
 from specpriv_jax.engine import devices
 from specpriv_jax.engine.journal import read_metrics
 from specpriv_jax.errors import SpecprivError
@@ -61,6 +64,7 @@ class Evaluation:
         whole = releases.reconstruction(group, self.sample)
         self.own = [*auditor.references(self.server), whole, *map(released.__getitem__, self.names)]
         carried = (x for x in released.values() if x.pictures and x.pictures.carrier)
+        self.depictions = Depictions(group) if group.has_dictionary else None
         self.cnns = PictureAttacks(auditor, next(carried, None))
 
     def run(
@@ -68,7 +72,7 @@ class Evaluation:
         given: Mapping[str, defences.Defence] | None,
         on_verdict: Callable[[Report], object] | None,
         figures: bool,
-        images: bool,
+        images: bool | None,
     ) -> Report:
         """Audits the run's methods and the `given` defences, and writes the report's files."""
         auditor, cnns = self.auditor, self.cnns
@@ -101,9 +105,10 @@ class Evaluation:
             losses = {name: read_metrics(stage.folder) for name, stage in stages.items()}
             embeddings = {x.name: x.embeddings for x in examined if x.embeddings is not None}
             extras = Extras(losses, histories, embeddings)
+        shown = self._concepts(tally.scorer, fields, images)
         report = Report.of(fields)
         pictures = self._galleries(own + defended, baselines, guessed) if images else []
-        page.write(self.group.report_folder, report, extras, pictures)
+        page.write(self.group.report_folder, report, extras, pictures, shown)
         return report
 
     def _announce(self, defence_count: int) -> None:
@@ -128,6 +133,17 @@ class Evaluation:
             "baselines": [each.name for each in baselines],
             "private": self.sample.private,
         }
+
+    def _concepts(self, scorer: Scorer, fields: Fields, images: bool | None) -> page.Portraits:
+        """Adds `concepts` to each release that is made of them, and gives their pictures."""
+        found = {}
+        for name, release in self.releases.items():
+            if (concepts := release.description.concepts) and self.depictions:
+                entries = Uploads(self.sample, release).concepts(scorer, self.depictions)
+                fields["methods"][name]["concepts"] = entries
+                if images is not False:
+                    found[name] = portraits(self.depictions, self.sample, concepts, bool(images))
+        return found
 
     def _curves(self, scorer: Scorer, fields: Fields) -> dict[str, list[Point]]:
         """Each curve comes from the first release that offers it, among those that hide least."""

@@ -11,6 +11,7 @@ from specpriv_jax.auditing.auditor import Auditor
 from specpriv_jax.auditing.report import conditions
 from specpriv_jax.auditing.report.schema import Fields, MethodReport, TestData
 from specpriv_jax.auditing.scoring import mean_utility
+from specpriv_jax.auditing.uploads import Uploads
 from specpriv_jax.common import metrics
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.deploy.graphs import policy_bytes
@@ -77,12 +78,13 @@ def _disentanglement(group: TaskGroup, auditor: Auditor) -> dict[str, float]:
 
 
 def of_release(group: TaskGroup, auditor: Auditor, release: Release) -> MethodReport:
-    """`client_alone`, and `policy_bytes` if the policy can be exported."""
+    """`client_alone`, its uploads' figures, and `policy_bytes` if the policy can be exported."""
     sample = auditor.sample
 
     def compute() -> MethodReport:
         alone = abilities.alone(release.policy, release.tasks, sample.rows[sample.parts.test])
         facts = MethodReport(client_alone=mean_utility(sample, alone)["balanced_accuracy"])
+        facts |= Uploads(sample, release).figures()
         size = policy_bytes(group, release)
         return facts if size is None else facts | {"policy_bytes": size}
 

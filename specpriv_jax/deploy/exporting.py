@@ -5,11 +5,13 @@ import json
 from pathlib import Path
 
 from specpriv_jax import errors
+from specpriv_jax.client import meanings
 from specpriv_jax.client.bundle import MANIFEST, Bundle
 from specpriv_jax.client.manifest import POLICY, POLICY_FILE
 from specpriv_jax.client.randomiser import keep_probability
 from specpriv_jax.client.vetting import vet
 from specpriv_jax.deploy import graphs, licences
+from specpriv_jax.deploy.explaining import explaining_files
 from specpriv_jax.deploy.replacing import replace_folders
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.pipeline.deriving import CARRIED, GIVEN
@@ -71,6 +73,7 @@ def export(
     client = graphs.client_side(opened, chosen)
     for name, graph in client.files.items():
         vet(graph, f"The client's {name}")
+    client.files.update(explaining_files(opened, chosen, "dictionary" in client.manifest))
     server = graphs.server_side(opened, chosen)
     if policy := graphs.policy_file(client):
         server.files[POLICY_FILE] = policy
@@ -132,7 +135,7 @@ def _files(side: graphs.Side) -> dict[str, bytes]:
 def _is_exported(name: str) -> bool:
     """Whether an earlier export wrote the file or folder of this name, rather than its user."""
     graph = name.lstrip("0123456789.") in (*graphs.PLAIN_STEPS, POLICY)
-    return graph or name in (POLICY_FILE, "specpriv_jax")
+    return graph or name in (POLICY_FILE, meanings.FILE, meanings.PICTURES, "specpriv_jax")
 
 
 def _client_code() -> dict[str, bytes]:

@@ -8,12 +8,15 @@ from specpriv_jax.data import sources
 from specpriv_jax.models.pretrained import backbones
 from specpriv_jax.pipeline import offers, protections
 from specpriv_jax.pipeline.checks import check_config, parse_config
+from specpriv_jax.pipeline.comparing import differences
 from specpriv_jax.pipeline.data import ARRAYS
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.settings.data import NEWEST_READER
 from specpriv_jax.settings.parse import merge, to_plain
 from specpriv_jax.settings.schema import Config
 from specpriv_jax.settings.sources import nest, read_explicit, read_preset
+
+_DECIDE_CONCEPTS = ("seed", "data", "autoencoder", "encoder", "dictionary")
 
 
 def configure(
@@ -60,6 +63,10 @@ def resolve(explicit: Mapping[str, object], basis: RunFolder | None) -> Config:
         complete = to_plain(parse_config(stored))  # settings newer than the run get defaults
         layers.append({key: complete[key] for key in stored})
     config = _with_absolute_paths(parse_config(merge(*layers, explicit, {"task": task})))
+    concepts_follow = {key: stored[key] for key in _DECIDE_CONCEPTS if key in stored}
+    if config.concept_names and differences(concepts_follow, config):  # the ids mean others now
+        named = parse_config({"concept_names": explicit.get("concept_names", {})})
+        config = dataclasses.replace(config, concept_names=named.concept_names)
     check_config(config)
     return config
 

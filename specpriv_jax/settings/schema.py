@@ -21,7 +21,7 @@ from specpriv_jax.settings.training import (
     TuningConfig,
 )
 
-RUN_SECTIONS = ("preset", "seed", "data", "autoencoder", "encoder", "dictionary")
+RUN_SECTIONS = ("preset", "seed", "data", "autoencoder", "encoder", "dictionary", "concept_names")
 RELEASE_SECTIONS = ("releases", "default_release", "audit")
 TASK_SECTIONS = ("task_model", "indicator", "tuning", "gallery", *RELEASE_SECTIONS)
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
@@ -62,6 +62,7 @@ class Config:
     autoencoder: AutoencoderConfig = AutoencoderConfig()
     encoder: EncoderConfig = EncoderConfig()
     dictionary: DictionaryConfig = DictionaryConfig()
+    concept_names: dict[str, str] = field(default_factory=dict)  # by id; nothing is fitted to them
     task_model: TaskModelConfig = TaskModelConfig()
     indicator: IndicatorConfig = IndicatorConfig()
     tuning: TuningConfig = TuningConfig()

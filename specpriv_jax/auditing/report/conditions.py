@@ -11,7 +11,7 @@ from specpriv_jax.settings.parse import flatten, to_plain
 from specpriv_jax.settings.schema import RELEASE_SECTIONS, TASK_SECTIONS
 from specpriv_jax.settings.task_model import TRANSPORT_KEYS
 
-_NO_EFFECT = ("seed", "preset", "task", "default_release", "runtime")
+_NO_EFFECT = ("seed", "preset", "task", "default_release", "runtime", "concept_names")
 _PLACES = ("data.source", "encoder.source", "task_model.source", *TRANSPORT_KEYS)
 _HASH_DIGITS = 12
 

@@ -4,9 +4,9 @@ import base64
 import functools
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jinja2
 import numpy as np
@@ -22,6 +22,16 @@ from specpriv_jax.engine.records import Results
 from specpriv_jax.releases.abilities import Gallery
 
 _GAP, _SIDE = 2, 96
+
+
+class Portrait(NamedTuple):
+    """A row of pictures of one concept."""
+
+    source: str  # where they come from, in words
+    pictures: list[tuple[str, bytes]]  # each one's state, such as "on", and its JPEG
+
+
+Portraits = Mapping[str, Mapping[int, Sequence[Portrait]]]  # by release, and then by concept
 
 
 class Report(Results):
@@ -43,19 +53,25 @@ class Report(Results):
 
     def _repr_html_(self) -> str:
         fields = cast(Fields, self)
-        return render(fields, plots.draw_all(fields, Extras({}, None, {})), [], whole=False)
+        return render(fields, plots.draw_all(fields, Extras({}, None, {})), [], {}, whole=False)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(summary.as_text(self))
 
 
-def write(folder: Path, report: Report, extras: Extras | None, pictures: Sequence[Gallery]) -> None:
+def write(
+    folder: Path,
+    report: Report,
+    extras: Extras | None,
+    pictures: Sequence[Gallery],
+    portraits: Portraits,
+) -> None:
     """Writes report.json, report.html and overview.png. Without `extras` nothing is plotted."""
     fields = cast(Fields, report)
     report._extras, report._galleries = extras or report._extras, tuple(pictures)
     write_json(folder / "report.json", report)
     drawn = plots.draw_all(fields, extras) if extras else []
-    write_bytes(folder / "report.html", render(fields, drawn, pictures).encode())
+    write_bytes(folder / "report.html", render(fields, drawn, pictures, portraits).encode())
     if pictures:
         write_bytes(folder / "overview.png", _png(list(pictures[0].rows.values())))
     else:
@@ -64,7 +80,11 @@ def write(folder: Path, report: Report, extras: Extras | None, pictures: Sequenc
 
 
 def render(
-    report: Fields, drawn: Sequence[Plot], pictures: Sequence[Gallery], whole: bool = True
+    report: Fields,
+    drawn: Sequence[Plot],
+    pictures: Sequence[Gallery],
+    portraits: Portraits,
+    whole: bool = True,
 ) -> str:
     """A `whole` HTML document, or a part of one whose styles touch nothing else."""
     environment = jinja2.Environment(
@@ -95,6 +115,7 @@ def render(
         trained_with=trained_with,
         plots=drawn,
         galleries=pictures,
+        portraits=portraits,
         png=_png,
         summary=summary,
         findings=findings,

@@ -60,7 +60,7 @@ def verdict(report: Fields, name: str) -> list[str]:
     lines = _utility(report, method, raw)
     sent = f"It sends {method['upload_bytes']:,} bytes"
     lines.append(f"{sent} in place of {raw['upload_bytes']:,} of pixels.")
-    lines += _leakage(report, method)
+    lines += _leakage(report, method) + _bound(method)
     if _hides(report, name):
         lines += _hiding(report, method)
     if matched := method.get("identity"):
@@ -179,6 +179,19 @@ def _leakage(report: Fields, method: MethodReport) -> list[str]:
         line,
         f"{count} measured attributes clearly leak more than {NOTABLE} beyond the answer.",
     ]
+
+
+def _bound(method: MethodReport) -> list[str]:
+    if "bits_beyond_answer" not in method:
+        return []
+    bits, (low, high) = method["bits_beyond_answer"], method["bits_beyond_answer_ci"]
+    line = (
+        f"Given the answer, an upload holds {bits:.2f} bits (95% interval: {low:.2f} to "
+        f"{high:.2f}). On average it can tell no more than that about anything else"
+    )
+    if noise := method.get("bits_of_noise"):
+        line += f", less the {noise:.2f} bits that are the randomiser's own"
+    return [f"{line}."]
 
 
 def _hiding(report: Fields, method: MethodReport) -> list[str]:

@@ -63,6 +63,8 @@ class ConceptPolicy(Policy):
         named = settings.concepts
         if settings.hide:
             raise SpecprivError(f"{key}.hide needs {key}.kind=tuned, projected or scrubbed.")
+        if strangers := [x for x in config.concept_names if not x.isdecimal()]:
+            raise SpecprivError(f"concept_names takes the ids of concepts, not {strangers[0]!r}.")
         if len(set(named)) < len(named):
             raise SpecprivError(f"{key}.concepts names a concept twice.")
         if len(named) > (bits := settings.bits or _MOST_BITS):

@@ -1,0 +1,90 @@
+"""The files of a client folder that `explain` reads."""
+
+import io
+import itertools
+import json
+
+import numpy as np
+from PIL import Image
+
+from specpriv_jax.client.meanings import FILE, PICTURES, VERSION, Depiction, MeaningFields
+from specpriv_jax.common.console import say
+from specpriv_jax.deploy.captions import NO_CAPTION
+from specpriv_jax.deploy.depicting import Depictions
+from specpriv_jax.errors import SpecprivError
+from specpriv_jax.nets.dictionary import LADDER
+from specpriv_jax.pipeline.group import TaskGroup
+from specpriv_jax.releases.fitted import Release
+
+_MOST_ANSWERS, _NEAREST = 256, 4
+_LEAST_LEVEL = LADDER.index(20) + 1  # a gallery's nearest picture may still not show the concept
+
+
+def explaining_files(group: TaskGroup, release: Release, has_dictionary: bool) -> dict[str, bytes]:
+    """By their paths. They cover every concept, since a fetched policy may name any."""
+    fields, pictures = MeaningFields(format_version=VERSION), dict[str, np.ndarray]()
+    if not release.description.concepts:
+        fields["values"], fields["answers"] = _values(release)
+    if has_dictionary:
+        depictions = Depictions(group)
+        try:
+            fields["concepts"], pictures = _concepts(depictions)
+        except SpecprivError as error:  # nothing else in an export needs the data
+            say(f"The concepts get no captions or pictures. {error}")
+            names = [depictions.names.get(x, NO_CAPTION) for x in range(group.dictionary.size)]
+            fields["concepts"] = [Depiction(captions=[name], pictures=[]) for name in names]
+    files = {f"{PICTURES}/{name}": jpeg(picture) for name, picture in pictures.items()}
+    return files | {FILE: json.dumps(fields).encode()}
+
+
+def jpeg(picture: np.ndarray) -> bytes:
+    """Of uint8 (height, width, 1 or 3)."""
+    file = io.BytesIO()
+    Image.fromarray(picture.repeat(3 // picture.shape[2], axis=2)).save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def _values(release: Release) -> tuple[str, dict[str, str]]:
+    """What its values are, and the answer that each upload stands for if there are few."""
+    upload, kept = release.format, release.description.kept_dims
+    if kept is not None:
+        form = "rounded to a few levels" if upload.radices else "as they are"
+        return (
+            f"The values are dimensions {list(kept)} of the photo's code, {form}. They were chosen "
+            "for the task, and may say much else about the photo."
+        ), {}
+    if upload.radices is None or upload.count > _MOST_ANSWERS:
+        return "The provider fitted these values to the task. They may say more than that.", {}
+    every = np.array([*itertools.product(*map(range, upload.radices))], np.int32)
+    answers = {}
+    for values, classes in zip(every, release.answers(every), strict=True):
+        said = [f"{x.name}: {x.classes[at]}" for x, at in zip(release.tasks, classes, strict=True)]
+        answers[",".join(map(str, values))] = " and ".join(said)
+    return f"The provider fitted {upload.count} possible uploads to the task's answers.", answers
+
+
+def _concepts(depictions: Depictions) -> tuple[list[Depiction], dict[str, np.ndarray]]:
+    by_level = [depictions.captions(level + 1) for level in range(len(LADDER))]
+    gallery, found, pictures = depictions.gallery, [], dict[str, np.ndarray]()
+    for concept, captions in enumerate(zip(*by_level, strict=True)):
+        own = {}
+        if means := depictions.means(concept):
+            own[f"mean-{concept}.jpg"] = np.hstack(list(means.values()))
+        if gallery:
+            scores, thresholds = gallery.scores[:, concept], depictions.dictionary.thresholds
+            for at in np.argsort(-scores)[:_NEAREST]:
+                if scores[at] > thresholds[concept, _LEAST_LEVEL - 1]:
+                    own[f"gallery-{at}.jpg"] = gallery.pictures[at]
+        name = depictions.names.get(concept)
+        said = [_with_extreme(caption, depictions.at_strongest[concept]) for caption in captions]
+        found.append(Depiction(captions=[name] if name else said, pictures=list(own)))
+        pictures |= own
+    return found, pictures
+
+
+def _with_extreme(caption: str, extreme: str) -> str:
+    """Adds the first trait of the concept's `extreme`, where the caption leads with another."""
+    own, first = (x.split("; ")[0].rpartition(" (")[0] for x in (caption, extreme))
+    return (
+        f"{caption.rstrip('.')}. At its strongest, {first}" if first not in ("", own) else caption
+    )
