@@ -19,7 +19,6 @@ from specpriv_jax.engine.backend.thin import THIN
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 _WIDE = 24  # channels
-_FULL_OUTPUTS = 64  # with fewer, XLA's kernel for thin inputs is up to four times slower
 # How many values of patches a slice of the batch may have, in each pass.
 _FORWARD_VALUES, _INPUT_VALUES, _KERNEL_VALUES, _THIN_VALUES = 2**21, 2**18, 2**20, 2**19
 
@@ -139,7 +138,9 @@ def forward(x: Array, w: Array, stride: int, pad: int) -> Array:
     """The convolution of `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs)."""
     if winograd.suits(x, w.shape, stride, pad):
         return winograd.forward(x, w)
-    narrow = x.shape[3] <= THIN and w.shape[3] < _FULL_OUTPUTS
+    narrow = x.shape[3] <= THIN and w.shape[3] < thin.FULL_OUTPUTS
+    if narrow and stride == 1:
+        return thin.grouped(x, w, pad)
     if halving.suits(x.shape, w, stride, pad):
         y = _in_slices(lambda part: halving.forward(part, w), stride**2 * _KERNEL_VALUES, w, x)
     elif narrow or x.shape[1] * x.shape[2] <= 16:

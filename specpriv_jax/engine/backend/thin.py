@@ -4,8 +4,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from specpriv_jax.engine.backend.arithmetic import joined, shifted
+from specpriv_jax.engine.backend.slicing import dividing
 
 THIN = 4  # channels
+FULL_OUTPUTS = 64  # with fewer, XLA's kernel for thin inputs is up to four times slower
+
+
+def grouped(x: Array, w: Array, pad: int) -> Array:
+    """Convolves `x` (n, height, width, inputs) by `w` (side, side, inputs, outputs) at stride 1.
+
+    Neighbouring output pixels become channels of one, through shifted copies of the kernel.
+    """
+    columns = x.shape[2] + 2 * pad - len(w) + 1
+    group = dividing(-(-FULL_OUTPUTS // w.shape[3]), columns)
+    copies = [jnp.pad(w, ((0, 0), (at, group - 1 - at), (0, 0), (0, 0))) for at in range(group)]
+    kernel = lax.optimization_barrier(jnp.concatenate(copies, axis=3))
+    y = lax.conv_general_dilated(
+        x, kernel, (1, group), [(pad, pad)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    return y.reshape(*y.shape[:2], columns, -1)
 
 
 def doubled(y: Array, w: Array) -> Array:
