@@ -13,6 +13,7 @@ from specpriv_jax.errors import SpecprivError
 FILE, PICTURES, VERSION = "meanings.json", "concept-pictures", 1
 _MAX_BYTES, _MAX_CHARACTERS = 20_000_000, 500
 _UNKNOWN = "The provider's graph defines these values. Nothing on this device says what they mean."
+MISSING = "This client folder has no caption for it."
 OF_CONCEPTS = "Each value is 0 where its concept is absent, and rises with how strongly it shows."
 
 
@@ -80,7 +81,7 @@ class Meanings(NamedTuple):
 
     def of_concept(self, concept: SentConcept, value: int, withheld: bool) -> ExplainedConcept:
         """The caption is that of the highest level that `value` claims, or else of the lowest."""
-        caption, pictures = "This client folder has no caption for it.", []
+        caption, pictures = MISSING, []
         if concept.id < len(self.concepts):
             depiction, level = self.concepts[concept.id], concept.levels[max(value, 1) - 1]
             caption = depiction["captions"][:level][-1]

@@ -7,9 +7,8 @@ import json
 import numpy as np
 from PIL import Image
 
-from specpriv_jax.client.meanings import FILE, PICTURES, VERSION, Depiction, MeaningFields
+from specpriv_jax.client.meanings import FILE, MISSING, PICTURES, VERSION, Depiction, MeaningFields
 from specpriv_jax.common.console import say
-from specpriv_jax.deploy.captions import NO_CAPTION
 from specpriv_jax.deploy.depicting import Depictions
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.nets.dictionary import LADDER
@@ -31,7 +30,7 @@ def explaining_files(group: TaskGroup, release: Release, has_dictionary: bool) -
             fields["concepts"], pictures = _concepts(depictions)
         except SpecprivError as error:  # nothing else in an export needs the data
             say(f"The concepts get no captions or pictures. {error}")
-            names = [depictions.names.get(x, NO_CAPTION) for x in range(group.dictionary.size)]
+            names = [depictions.names.get(x, MISSING) for x in range(group.dictionary.size)]
             fields["concepts"] = [Depiction(captions=[name], pictures=[]) for name in names]
     files = {f"{PICTURES}/{name}": jpeg(picture) for name, picture in pictures.items()}
     return files | {FILE: json.dumps(fields).encode()}

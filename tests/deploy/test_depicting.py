@@ -15,6 +15,7 @@ from tiny_backbones import write_dinov2
 import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.client import Client
+from specpriv_jax.client.meanings import MISSING
 from specpriv_jax.common.metrics import balanced_accuracy
 from specpriv_jax.data.records import numbered
 from specpriv_jax.deploy import depicting
@@ -143,6 +144,20 @@ def test_a_gallery_that_gains_a_photo_of_the_data_shows_nothing(home, tmp_path):
     finally:
         added.unlink()
     assert not list(tmp_path.rglob("gallery-*"))
+
+
+def test_an_export_without_the_data_has_no_captions(home, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SPECPRIV_CACHE", str(tmp_path / "empty"))
+    moved = (home / "photos").rename(home / "moved")
+    try:
+        specpriv_jax.export(home / "run", tmp_path, release="concepts")
+    finally:
+        moved.rename(home / "photos")
+    assert "get no captions" in capsys.readouterr().err
+    own, full = (
+        Client(x / "client").explain(home / "photos/000.png") for x in (tmp_path, home / "service")
+    )
+    assert own["upload"] == full["upload"] and own["concepts"][0]["caption"] == MISSING
 
 
 def test_a_name_refits_nothing_and_stays_with_its_dictionary(home, run, tmp_path):
