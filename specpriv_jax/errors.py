@@ -8,6 +8,10 @@ class SpecprivError(Exception):
     """A problem that the user can fix. The command line prints the message and exits with 2."""
 
 
+class UnsuitedError(SpecprivError):
+    """The data cannot support a release, however often training is tried again."""
+
+
 def listed(names: Iterable[str], most: int = 8) -> str:
     """The first `most` names, and how many more there are."""
     names = list(names)

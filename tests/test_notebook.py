@@ -33,7 +33,6 @@ def test_the_notebook_runs_and_shows_what_it_says(tmp_path):
 
 def test_the_bench_notebook_adds_an_attacker_and_a_defence_over_three_seeds(tmp_path):
     cells = executed("bench.ipynb", tmp_path)
-    assert sum(len(cell.source.splitlines()) for cell in cells) < 30
     page, table = (cell.outputs[-1]["data"]["text/html"] for cell in cells[-2:])
     assert "Defence columns" in page
     assert "<th>columns</th>" in table

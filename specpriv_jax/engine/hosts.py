@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 
 from specpriv_jax.client.transport import is_loopback
 from specpriv_jax.common import console
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import SpecprivError, UnsuitedError
 
 Value = TypeVar("Value")
 _MESSAGE_BYTES = 16384
@@ -68,8 +68,9 @@ def decide(work: Callable[[], Value]) -> Value:
             outcome["value"] = work()
         except (SpecprivError, OSError) as error:
             outcome["error"] = str(error)[: _MESSAGE_BYTES // 16]
+            outcome["unsuited"] = isinstance(error, UnsuitedError)
     message = np.frombuffer(json.dumps(outcome).encode().ljust(_MESSAGE_BYTES), np.uint8)
     outcome = json.loads(np.asarray(from_leader(message), np.uint8).tobytes())
     if "error" in outcome:
-        raise SpecprivError(outcome["error"])
+        raise (UnsuitedError if outcome["unsuited"] else SpecprivError)(outcome["error"])
     return outcome["value"]

@@ -18,7 +18,7 @@ from specpriv_jax.engine.loop import Loop
 from specpriv_jax.engine.optimizers import Optimizer, State
 from specpriv_jax.engine.stage import Stage, StageFolder, architecture_version, copy_folder
 from specpriv_jax.engine.trees import Params
-from specpriv_jax.errors import SpecprivError, unknown
+from specpriv_jax.errors import UnsuitedError, unknown
 from specpriv_jax.models.encoders.dictionary import require_enough
 from specpriv_jax.nets import probing
 from specpriv_jax.pipeline import lookup, offers, releasing
@@ -56,8 +56,8 @@ class Runner:
         for name in list(group.config.releases):
             try:
                 self._release_stages(name, serving)
-            except SpecprivError as error:
-                if name not in self.offered or group.folder.release(name).hash:
+            except UnsuitedError as error:
+                if name not in self.offered:
                     raise
                 hosts.decide(functools.partial(offers.leave_out, group.folder, name, error))
                 del group.config.releases[name]

@@ -51,6 +51,17 @@ def add(run, **release):
     return specpriv_jax.load(run, task="warm", release="mine")
 
 
+def test_a_passing_fault_does_not_leave_the_presets_release_out(run, monkeypatch):
+    def fail(*_):
+        raise SpecprivError("The disk is full.")
+
+    shutil.rmtree(run / "tasks/warm/releases/concepts")
+    with monkeypatch.context() as patch, pytest.raises(SpecprivError, match="disk is full"):
+        patch.setattr("specpriv_jax.releases.joint.fit", fail)
+        specpriv_jax.train({}, run, task="warm")
+    assert "concepts" in specpriv_jax.train({}, run, task="warm").config.releases
+
+
 def test_an_earlier_dictionary_and_other_weights_for_a_shared_upload(run, tmp_path):
     early = specpriv_jax.load(run, task=BOTH, release="concepts", step={"dictionary": 100})
     assert departures(group_of(early))["refitted"] == ["concepts", "releases/concepts"]

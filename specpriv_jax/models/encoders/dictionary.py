@@ -15,7 +15,7 @@ from specpriv_jax.engine.inference import map_rows
 from specpriv_jax.engine.loop import Loop, run_phase
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.stage import Stage, StageFolder
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import UnsuitedError
 from specpriv_jax.models.encoders.base import RunEncoder
 from specpriv_jax.models.encoders.sharpening import sharpen
 from specpriv_jax.nets.whitening import whitening
@@ -30,7 +30,7 @@ _FITTING_ROWS, _ROWS_PER_UNIT, _UNITS_PER_DIMENSION = 20_000, 10, 4
 def require_enough(photos: int) -> None:
     """Refuses a training split that is too small."""
     if photos < FEWEST_PHOTOS:
-        raise SpecprivError(
+        raise UnsuitedError(
             f"A dictionary of concepts needs at least {FEWEST_PHOTOS} training photos, and the "
             f"data has {photos}. Add photos, or use kind=projected."
         )

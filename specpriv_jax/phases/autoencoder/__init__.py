@@ -13,7 +13,7 @@ from specpriv_jax.nets.pure import Training
 from specpriv_jax.paper.autoencoder import trainable
 from specpriv_jax.phases.augment import augment
 from specpriv_jax.phases.autoencoder import adversaries, principal
-from specpriv_jax.phases.autoencoder.objective import Outcome, objective
+from specpriv_jax.phases.autoencoder.objective import Forward, objective
 from specpriv_jax.phases.autoencoder.problem import AutoencoderState, Problem
 
 __all__ = ["AutoencoderState", "Problem", "init", "step"]
@@ -48,7 +48,7 @@ def step(
     images = augment(config, batch["images"], augment_key, axis_name)
     noise = devices.draw(jax.random.normal, noise_key, (len(images), config.latent), axis_name)
 
-    def loss(weights: Params) -> tuple[Array, Outcome]:
+    def loss(weights: Params) -> tuple[Array, Forward]:
         trial = state._replace(params=state.params | weights)
         return objective(problem, trial, images, noise, training)
 

@@ -18,7 +18,7 @@ from specpriv_jax.phases.autoencoder.adversaries import log_ratio
 from specpriv_jax.phases.autoencoder.problem import AutoencoderState, Problem
 
 
-class Outcome(NamedTuple):
+class Forward(NamedTuple):
     """What a step needs beside the loss."""
 
     z: Array
@@ -37,7 +37,7 @@ class _Examples(NamedTuple):
 
 def objective(
     problem: Problem, state: AutoencoderState, images: Array, noise: Array, training: Training
-) -> tuple[Array, Outcome]:
+) -> tuple[Array, Forward]:
     """The mean loss of this device's examples under `state.params`."""
     model, config, params = problem.model, problem.model.config, state.params
     axis_name = training.axis_name
@@ -46,14 +46,14 @@ def objective(
     weight = vae.kl_weight(progress, config.kl_start, config.kl_end, config.kl_ramp)
     encode = functools.partial(model.encode_with_state, params, training=encoding)
 
-    def losses(part: _Examples) -> tuple[Array, Outcome]:
+    def losses(part: _Examples) -> tuple[Array, Forward]:
         posterior, encoder = part.posterior or encode(part.images)
         z = vae.sample(*posterior, part.noise)
         output, decoder = model.render_with_state(params, z, decoding)
         kl = vae.kl_by_dimension(*posterior).sum(1)
         if problem.loss is not None:
             own = problem.loss(part.images, model.pixels(output), *posterior)
-            return own, Outcome(z, {"kl": kl}, encoder | decoder)
+            return own, Forward(z, {"kl": kl}, encoder | decoder)
         error = _reconstruction_error(problem, state, output, part.images)
         terms = {"reconstruction": error, "kl": kl}
         if part.correlation is None:
@@ -62,7 +62,7 @@ def objective(
             form = vae.factor_vae_loss if config.objective == "factor_vae" else vae.beta_tcvae_loss
             loss = form(error, weight * kl, part.correlation, config.beta)
             terms["total_correlation"] = part.correlation
-        return loss, Outcome(z, terms, encoder | decoder)
+        return loss, Forward(z, terms, encoder | decoder)
 
     # Two terms need the whole batch's posteriors. Without them, encoding is left to `losses`,
     # which a CPU runs a few examples at a time.

@@ -14,7 +14,7 @@ from specpriv_jax.common import metrics
 from specpriv_jax.data.splits import subsample
 from specpriv_jax.engine.records import Results
 from specpriv_jax.engine.trees import Arrays, Params
-from specpriv_jax.errors import SpecprivError
+from specpriv_jax.errors import SpecprivError, UnsuitedError
 from specpriv_jax.models.encoders.dictionary import require_enough
 from specpriv_jax.releases import joint
 from specpriv_jax.releases.abilities import Description, LabelFacts, Tasks
@@ -39,7 +39,7 @@ class ConceptSettings(ReleaseSettings):
     leak_weight: Weight = 0.5
 
 
-class Reading(NamedTuple):
+class ClassReader(NamedTuple):
     """One task's server: a linear head on the cuts that were passed, and each class's picture."""
 
     kernel: Arrays  # (cuts, classes)
@@ -56,7 +56,7 @@ class ConceptPolicy(Policy):
     cuts: tuple[Cut, ...] = struct.field(pytree_node=False)
     directions: Arrays  # (latent, concepts that are sent), from the dictionary
     thresholds: Arrays  # (cuts,), from the dictionary
-    readings: tuple[Reading, ...]
+    readings: tuple[ClassReader, ...]
 
     @classmethod
     def check(cls, key: str, settings: ConceptSettings, config: Config) -> None:
@@ -118,7 +118,7 @@ class ConceptPolicy(Policy):
         cls, tasks: Tasks, settings: ConceptSettings, arrays: Params, results: Results
     ) -> Self:
         cuts = tuple(Cut(*cut) for cut in results["cuts"])
-        readings = tuple(Reading(**arrays[str(place)]) for place in range(len(tasks)))
+        readings = tuple(ClassReader(**arrays[str(place)]) for place in range(len(tasks)))
         return cls(cuts, arrays["directions"], arrays["thresholds"], readings)
 
     def arrays(self) -> Params:
@@ -185,14 +185,14 @@ def _require_served(task: Task, read: np.ndarray, rows: np.ndarray) -> None:
     counts = np.unique(answers, return_counts=True)[1]
     chance, agreement = 1 / len(counts), metrics.balanced_accuracy(answers, read)
     if agreement <= chance + 2 * chance * np.sqrt(chance * (1 - chance) * (1 / counts).sum()):
-        raise SpecprivError(
+        raise UnsuitedError(
             f"No concept serves {task.name}: on validation data, the best that the dictionary has "
             "agree with the task model no more than by chance. Use kind=projected, or add photos."
         )
 
 
-def _reading(task: Task, reader: Head, cuts: Sequence[Cut]) -> tuple[Reading, Results]:
+def _reading(task: Task, reader: Head, cuts: Sequence[Cut]) -> tuple[ClassReader, Results]:
     """The reader with a picture for each class, whose scores are the model's usual ones there."""
     levels = task.dictionary().levels(task.codes(task.validation_rows))
     _, codebook, results = fit_index(task, ReleaseSettings(), reader(passes(levels, cuts)))
-    return Reading(*reader, codebook), {key: results[key] for key in ("scores", "warnings")}
+    return ClassReader(*reader, codebook), {key: results[key] for key in ("scores", "warnings")}
