@@ -58,6 +58,24 @@ breeds() {
   specpriv evaluate "$runs/pets-probe" --no-figures
 }
 
+# Three dictionaries on the task models of the part `faces`, and one on those of `pets:resnet`.
+concepts() {
+  only=(--set releases.indicator=null --set releases.projected=null --set default_release=concepts)
+  only+=(--set releases.concepts.kind=concepts --set audit.encoder=null)
+  for seed in ${1:-0 1 2}; do
+    for task in Male Smiling Eyeglasses; do
+      specpriv train faces --task "$task" --from "$runs/faces" --out "$runs/concepts-$seed" \
+        --set "dictionary.seed=$seed" "${only[@]}"
+      if [[ $seed == 0 ]]; then python "$here/marked_concepts.py" "$runs/concepts-0" "$task"; fi
+      specpriv evaluate "$runs/concepts-$seed" --task "$task" --no-figures
+    done
+  done
+  for task in species breed; do
+    specpriv train photos --task "$task" --from "$runs/pets-resnet" --out "$runs/concepts-pets" "${only[@]}"
+    specpriv evaluate "$runs/concepts-pets" --task "$task" --no-figures
+  done
+}
+
 # The autoencoder and the offline audit on ordinary photos, where both fail.
 blind() {
   specpriv train folder "${species[@]}" --out "$runs/pets-folder" --set releases.indicator=null
@@ -127,7 +145,7 @@ objectives() {
 }
 
 if (($# == 0)); then
-  set -- demo laptop faces joint pets breeds blind hide longhair paper tables readings ablation objectives
+  set -- demo laptop faces joint pets breeds concepts blind hide longhair paper tables readings ablation objectives
 fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do

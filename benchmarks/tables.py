@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import concept_tables
 import paper_tables
 import release_tables
 import speed_tables
@@ -21,6 +22,7 @@ PAGES: dict[Path, Tables] = {
     DOCS / "results.md": release_tables.TABLES,
     DOCS / "results-paper.md": paper_tables.TABLES,
     DOCS / "results-speed.md": speed_tables.TABLES,
+    DOCS / "concepts.md": concept_tables.TABLES,
 }
 
 

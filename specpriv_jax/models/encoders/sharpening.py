@@ -30,7 +30,7 @@ def sharpen(codes: np.ndarray, on: np.ndarray) -> Dictionary:
     """Concepts from the training photos' `codes` (n, latent), and which units are `on` (n, units).
 
     Sparse units miss what half of all photos have, so both ends of the code's leading dimensions
-    are starting points too. Each is kept three ways: after a few rounds, while it is still fine;
+    are starting points too. Each is kept three ways: after one round, while it is still fine;
     after many, where it has settled; and then with a larger share.
     """
     centre = codes.mean(0)
@@ -40,7 +40,7 @@ def sharpen(codes: np.ndarray, on: np.ndarray) -> Dictionary:
     broad = [_top(ends, np.full(len(ends), int(share * len(white)))) for share in _LEADING_SHARES]
     starts = np.vstack([*broad, on.T])
     counts = starts.sum(1)
-    fine = _refine(white, starts[(counts >= _FEWEST_ON) & (2 * counts <= len(white))], _FEW_ROUNDS)
+    fine = _refine(white, starts[(counts >= _FEWEST_ON) & (2 * counts <= len(white))], rounds=1)
     settled = _distinct(_refine(white, fine.on, _MANY_ROUNDS, _MOMENTUM))
     counts = np.minimum(_WIDENING * settled.on.sum(1), len(white) / 2).astype(int)
     widened = _refine(white, _top(settled.scores, counts), _FEW_ROUNDS)
