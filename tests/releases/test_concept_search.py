@@ -64,6 +64,11 @@ def test_given_concepts_are_all_sent_and_no_others():
     assert list(by_concept(cuts)) == [6, 0]
 
 
+def test_a_given_concept_that_helps_little_is_sent_at_a_level_that_helps():
+    (cut,) = choose([search(SCORES[:, 0] + 0.4 * SCORES[:, 1] > 0)], 1, given=(1,))
+    assert LADDER[cut.level - 1] >= 20
+
+
 def test_a_class_that_the_model_never_answers_is_never_read():
     own, cuts = search(2 * (LEVELS[:, 3] >= HALF), classes=4), [Cut(3, HALF)]
     assert own.reader(cuts)(np.float32([[0], [1]])).argmax(1).tolist() == [0, 2]

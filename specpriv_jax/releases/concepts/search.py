@@ -86,6 +86,11 @@ class Search:
         costs = np.where(allowed, self._leak_weight * (self.entropies(cuts) + _FEE), np.inf)
         return self._gains(cuts, costs) - costs
 
+    def information(self, cuts: Sequence[Cut], allowed: np.ndarray) -> np.ndarray:
+        """The same, whatever a cut would leak."""
+        costs = np.where(allowed, 0, np.inf)
+        return self._gains(cuts, costs) - costs
+
     def reader(self, cuts: Sequence[Cut]) -> Head:
         """Softmax regression from `passes` to the task's classes."""
         matrix = np.zeros((1 + len(cuts), self._classes), np.float32)
@@ -182,8 +187,8 @@ def choose(searches: Sequence[Search], bits: int, given: Sequence[int] = ()) -> 
     cuts: list[Cut] = []
     ids = np.indices(searches[0].shape)[0]
     for concept in given:
-        worth = np.max([search.worth(cuts, ids == concept) for search in searches], axis=0)
-        cuts.append(_best(worth))
+        # Weighing its leak would send a weak concept at a level that hardly any photo reaches.
+        cuts.append(_best(np.max([x.information(cuts, ids == concept) for x in searches], axis=0)))
     waiting = list(searches)
     while waiting:
         search, allowed = waiting.pop(0), np.isin(ids, given or ids)
