@@ -53,6 +53,7 @@ def marked() -> Rows:
         "Attributes that leak",
     )
     choices = {"concepts": "the search", "marked-1": "the Indicator", "marked-4": "the Indicator"}
+    choices["weighted-1"] = "the Indicator, weighted"
     for task in TASKS:
         methods = load(f"concepts-0.{task}")["methods"]
         for name, chooser in choices.items():

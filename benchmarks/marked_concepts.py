@@ -4,7 +4,8 @@
 
 Each concept's score stands for a dimension of the code. As on any code without a decoder, the
 Indicator works through a linear imitation of the task model. The release `marked-N` sends the N
-concepts that it finds most needed, and only their levels are searched for.
+concepts that it finds most needed, and only their levels are searched for. `weighted-1` sends the
+first in the order of `ranking: weighted`.
 """
 
 import argparse
@@ -22,11 +23,9 @@ from specpriv_jax.releases import imitation, selection
 from specpriv_jax.releases.base import Task
 from specpriv_jax.releases.responders import Stored
 
-COUNTS = (1, 4)
 
-
-def ranked_concepts(task: Task) -> list[int]:
-    """Every concept, the most needed first."""
+def ranked_concepts(task: Task) -> tuple[list[int], list[int]]:
+    """Every concept, the most needed first: in the paper's order, and in the weighted one."""
     directions, rows = task.dictionary().directions, task.train_rows
     directions = directions / (task.codes(rows) @ directions).std(0)[None]
     scores, held = (task.codes(x) @ directions for x in (rows, task.validation_rows))
@@ -37,7 +36,9 @@ def ranked_concepts(task: Task) -> list[int]:
     problem = indicator.Problem(config, reader, config.steps(len(rows)))
     problem = indicator.calibrated(problem, scores, columns["log_variance"], seed)[0]
     feed = Feed(columns, np.arange(len(rows)), config.batch_size, seed)
-    return selection.by_psi(run_phase(indicator, problem, feed, Loop()), np.inf)
+    beta = run_phase(indicator, problem, feed, Loop())
+    separation = selection.separation(scores, task.logits(rows).argmax(1))
+    return selection.by_psi(beta, np.inf), selection.by_psi(beta / separation, np.inf)
 
 
 def main() -> None:
@@ -46,10 +47,11 @@ def main() -> None:
         parser.add_argument(name)
     options = parser.parse_args()
     devices.configure_process()
-    ranked = ranked_concepts(group_of(options.run, options.task).tasks[0])
+    marked, weighted = ranked_concepts(group_of(options.run, options.task).tasks[0])
+    chosen = {"marked-1": marked[:1], "marked-4": marked[:4], "weighted-1": weighted[:1]}
     releases = {
-        f"marked-{count}": {"kind": "concepts", "concepts": ranked[:count], "bits": count}
-        for count in COUNTS
+        name: {"kind": "concepts", "concepts": ids, "bits": len(ids)}
+        for name, ids in chosen.items()
     }
     specpriv_jax.train({"releases": releases}, options.run, task=options.task)
 
