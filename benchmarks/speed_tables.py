@@ -19,17 +19,25 @@ SERVING = {
 
 
 def steps() -> Rows:
-    figures = load("train_step")
+    """For each step, the run with the median ratio."""
+    runs = [load(name) for name in names("train_step*")]
     yield (
         *("Step", "Here", "PyTorch: default layout", "Channels-last", "Compiled", "Ratio"),
-        f"Share of {figures['matmul_gflops']:.0f} GFLOP/s",
+        *("Each run's ratio", "Share of the matrix rate"),
     )
     for key, title in STEPS.items():
-        case, twins = figures[key], figures[key]["torch_variants_ms"]
-        variants = ("default_layout", "channels_last", "compiled")
+        cases = sorted((run[key] for run in runs if key in run), key=lambda case: case["ratio"])
+        case = cases[len(cases) // 2]
+        twins, variants = case["torch_variants_ms"], ("default_layout", "channels_last", "compiled")
         theirs = (f"{twins[name]:,.0f}" if name in twins else "" for name in variants)
-        share = f"{case['share_of_matmul_rate']:.0%}"
-        yield title, f"{case['jax_ms']:,.0f}", *theirs, f"{case['ratio']:.2f}", share
+        ratios = f"{case['ratio']:.2f}", ", ".join(f"{each['ratio']:.2f}" for each in cases)
+        yield (
+            title,
+            f"{case['jax_ms']:,.0f}",
+            *theirs,
+            *ratios,
+            f"{case['share_of_matmul_rate']:.0%}",
+        )
 
 
 def encoders() -> Rows:
