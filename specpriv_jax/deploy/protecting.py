@@ -17,9 +17,11 @@ from specpriv_jax.common.console import progress, say
 from specpriv_jax.common.files import write_bytes, writing
 from specpriv_jax.data.cells import folded
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.pipeline.group import TaskGroup
 from specpriv_jax.pipeline.lookup import holds_training_photos
 from specpriv_jax.pipeline.releasing import open_release
 from specpriv_jax.pipeline.run import Run, group_of
+from specpriv_jax.releases.fitted import Release
 
 _BATCH = 32
 _MAX_STEM_BYTES = 255 - len(".upload")  # file systems allow names of 255
@@ -35,8 +37,10 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
     with writing(out):
         out.mkdir(0o700, parents=True, exist_ok=True)
     stems = _Stems(path.stem for path in out.iterdir() if path.suffix in (".upload", ".png"))
-    protect, pack = jax.jit(run.protect), _packer(run)
-    restorers = [jax.jit(run.for_task(task).restore) for task in _tasks_to_show(run)]
+    group = group_of(run)
+    release = open_release(group, run.release)
+    protect, pack = jax.jit(run.protect), _packer(release)
+    restorers = [jax.jit(run.for_task(task).restore) for task in _tasks_to_show(group, release)]
     failures = 0
     with progress("protecting", len(files)) as bar:
         for start in range(0, len(files), _BATCH):
@@ -57,20 +61,19 @@ def protect_files(run: Run, files: Sequence[Path], out: Path) -> int:
     return failures
 
 
-def _packer(run: Run) -> Callable[[Path, np.ndarray], bytes]:
+def _packer(release: Release) -> Callable[[Path, np.ndarray], bytes]:
     """From a photo and its values to its upload. Under an epsilon it is drawn once for each."""
-    form = run.upload_format
+    form = release.format
     if form.epsilon is None:
         return lambda file, values: form.pack(values)
-    levels = open_release(group_of(run), run.release).description.concepts or {}
+    levels = release.description.concepts or {}
     upload = functools.partial(Ledger().upload, concepts=[SentConcept(*x) for x in levels.items()])
     return lambda file, x: upload(photo_key(file), form, functools.partial(form.pack, x))
 
 
-def _tasks_to_show(run: Run) -> list[str]:
+def _tasks_to_show(group: TaskGroup, release: Release) -> list[str]:
     """The tasks whose server's pictures are made of no training photo. The others are named."""
-    group, shown = group_of(run), []
-    on_sample = open_release(group, run.release).description.shows_photo
+    on_sample, shown = release.description.shows_photo, []
     for member in group.members:
         if (on_sample and member.responder.decodes) or holds_training_photos(member):
             say(f"The server's view for {member.name} shows a training photo, so it is left out.")
