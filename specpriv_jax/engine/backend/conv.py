@@ -6,6 +6,7 @@ either mode and of any order, is made of the same three passes, each of which ha
 """
 
 import functools
+import itertools
 from typing import Literal
 
 import jax
@@ -31,6 +32,22 @@ def convolve_transposed(y: Array, w: Array, stride: int, pad: int) -> Array:
     """The adjoint of `convolve` with the same kernel. It enlarges `y`'s sides by `stride`."""
     product = native_conv_transpose if compute.native() else fast_conv_transpose
     return compute.mixed(product, y, w, stride, pad)
+
+
+def convolve_channels(x: Array, w: Array, stride: int, pad: int) -> Array:
+    """Convolves each channel of `x` by its own kernel in `w` (side, side, 1, channels)."""
+    if compute.native():
+        grouped = {"dimension_numbers": LAYOUT, "feature_group_count": w.shape[3]}
+        product = functools.partial(lax.conv_general_dilated, **grouped)
+        return compute.mixed(product, x, w, (stride,) * 2, [(pad, pad)] * 2)
+    # XLA's grouped convolution is slow on a CPU, where it fuses these shifted products well.
+    padded = jnp.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    height, width = (length - len(w) + 1 for length in padded.shape[1:3])
+    terms = (
+        padded[:, i : i + height : stride, j : j + width : stride] * w[i, j][None, None]
+        for i, j in itertools.product(range(len(w)), repeat=2)
+    )
+    return functools.reduce(jnp.add, terms)
 
 
 def native_conv(x: Array, w: Array, stride: int, pad: int) -> Array:

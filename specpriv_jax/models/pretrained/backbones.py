@@ -9,7 +9,7 @@ import numpy as np
 
 from specpriv_jax.common.files import digest, read_json
 from specpriv_jax.errors import SpecprivError
-from specpriv_jax.models.pretrained import dinov2, graph, hub, resnet
+from specpriv_jax.models.pretrained import dinov2, graph, hub, mobilenet, resnet
 from specpriv_jax.models.pretrained.base import IMAGENET, Backbone, Extractor, Params, Scaling
 from specpriv_jax.models.pretrained.checkpoint import Checkpoint
 
@@ -32,6 +32,7 @@ class Family(Protocol):
 FAMILIES: dict[str, Family] = {
     "dinov2": dinov2,
     **dict.fromkeys(resnet.ARCHITECTURES, resnet),
+    **dict.fromkeys(mobilenet.ARCHITECTURES, mobilenet),
 }
 
 

@@ -22,6 +22,14 @@ PINS = {
         "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     ),
+    "timm/mobilenetv3_small_100.lamb_in1k": Pin(
+        "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
+        "46d2c063b18125884c48937afa4c49e18128869e52e8db96df48bf0a4d7ff697",
+    ),
+    "timm/mobilenetv3_large_100.ra_in1k": Pin(
+        "96f46a1c52932f27492dff66c72378eb99b443a7",
+        "f425af34cc1cead2b5d6211f789a1f30b94835dc32f9c0fcc5a916e4fd2dde85",
+    ),
     "timm/resnet18.a1_in1k": Pin(
         "491b427b45c94c7fb0e78b5474cc919aff584bbf",
         "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",

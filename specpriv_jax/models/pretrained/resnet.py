@@ -7,14 +7,13 @@ from typing import TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 import onnx
 
 from specpriv_jax.engine.backend.arithmetic import max_pool
 from specpriv_jax.engine.backend.conv import convolve
 from specpriv_jax.models.onnx_io.builder import Builder, Value
+from specpriv_jax.models.pretrained import timm_files
 from specpriv_jax.models.pretrained.base import (
-    IMAGENET,
     IMAGES,
     Array,
     Params,
@@ -23,6 +22,7 @@ from specpriv_jax.models.pretrained.base import (
 )
 from specpriv_jax.models.pretrained.checkpoint import Checkpoint
 from specpriv_jax.models.pretrained.rounding import stored
+from specpriv_jax.models.pretrained.timm_files import folded
 
 Map = TypeVar("Map", bound=Array | Value)
 UNUSED = ("fc.weight", "fc.bias", "num_batches_tracked")
@@ -34,7 +34,6 @@ ARCHITECTURES = {
     "resnet101": (_BOTTLENECK, [3, 4, 23, 3]),
     "resnet152": (_BOTTLENECK, [3, 8, 36, 3]),
 }
-_EPSILON = 1e-5  # of batch norm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,16 +86,9 @@ def load(checkpoint: Checkpoint, size: int) -> tuple[ResNet, Params]:
     """The network for pictures of side `size`, and its weights."""
     checkpoint.enter("layer1.0.conv1.weight")
     sides, depths = ARCHITECTURES[checkpoint.setting("architecture", "")]
-    if changed := set(checkpoint.setting("model_args", dict[str, object]())) - {
-        "layers",
-        "channels",
-    }:
-        raise checkpoint.unsupported(f"model_args.{min(changed)}")
-    scaling = Scaling.of(
-        checkpoint.setting("pretrained_cfg.mean", list(IMAGENET.mean)),
-        checkpoint.setting("pretrained_cfg.std", list(IMAGENET.std)),
-    )
-    stem = _folded(checkpoint, "conv1", "bn1", 3, 7)
+    timm_files.allow_arguments(checkpoint, ("layers", "channels"))
+    scaling = timm_files.scaling_of(checkpoint)
+    stem = folded(checkpoint, "conv1", "bn1", 3, 7)
     width, blocks, strides = len(stem["bias"]), [], []
     for stage, depth in enumerate(checkpoint.setting("model_args.layers", depths), start=1):
         for index in range(depth):
@@ -112,21 +104,9 @@ def _block(
 ) -> Params:
     convs, width = [], inputs
     for i, side in enumerate(sides, start=1):
-        convs.append(_folded(checkpoint, f"{name}.conv{i}", f"{name}.bn{i}", width, side))
+        convs.append(folded(checkpoint, f"{name}.conv{i}", f"{name}.bn{i}", width, side))
         width = len(convs[-1]["bias"])
     if stride == 1 and width == inputs:
         return {"convs": convs}
-    shortcut = _folded(checkpoint, f"{name}.downsample.0", f"{name}.downsample.1", inputs, 1, width)
+    shortcut = folded(checkpoint, f"{name}.downsample.0", f"{name}.downsample.1", inputs, 1, width)
     return {"convs": convs, "shortcut": shortcut}
-
-
-def _folded(
-    checkpoint: Checkpoint, conv: str, norm: str, inputs: int, side: int, outputs: int | None = None
-) -> Params:
-    """A convolution and the batch norm after it, as one HWIO kernel and a bias."""
-    kernel = checkpoint.tensor(f"{conv}.weight", outputs, inputs, side, side)
-    parts = ("weight", "bias", "running_mean", "running_var")
-    weight, bias, mean, variance = (checkpoint.tensor(f"{norm}.{p}", len(kernel)) for p in parts)
-    scale = weight / np.sqrt(variance + _EPSILON)
-    kernel = np.ascontiguousarray(kernel.transpose(2, 3, 1, 0) * scale)
-    return {"kernel": kernel, "bias": bias - mean * scale}
