@@ -1,0 +1,128 @@
+// From a photo's pixels to the square that the encoder takes. A canvas resizes otherwise than
+// Pillow, which changes answers, so this does Pillow's bicubic arithmetic, bit for bit.
+
+const FRACTION_BITS = 22;
+const STRIP_PIXELS = 2 ** 18;
+
+/**
+ * A picture that is read a strip at a time, since a canvas cannot hold a large one.
+ * @typedef {object} Source
+ * @property {number} width
+ * @property {number} height
+ * @property {(top: number, count: number) => Uint8ClampedArray} rows Opaque RGBA.
+ */
+
+/**
+ * A manifest's `preprocessing`.
+ * @typedef {{size: number, channels: number, crop: number, crop_center_y: number}} Framing
+ */
+
+/**
+ * How one axis is resized. It reads `length` pixels from `first` on, and each pixel of the result
+ * is a weighted sum of those from its kernel's `start`.
+ * @typedef {{first: number, length: number, kernels: {start: number, weights: Int32Array}[]}} Axis
+ */
+
+/**
+ * Cuts a square of `crop` times the shorter side and resizes it.
+ * @param {Source} source
+ * @param {Framing} framing
+ * @returns {Uint8ClampedArray<ArrayBuffer>} (size, size, channels)
+ */
+export function cut(source, { size, channels, crop, crop_center_y }) {
+  const { width, height } = source;
+  const side = crop * Math.min(width, height);
+  const top = Math.min(Math.max(crop_center_y * height - side / 2, 0), height - side);
+  const across = axis(width, (width - side) / 2, side, size);
+  const down = axis(height, top, side, size);
+  const pixels = region(source, across, down, channels);
+  // Each pass rounds, so their order counts. This is Pillow 13's.
+  if (height > size && height - size > 2 * (width - size)) {
+    return resample(resample(pixels, down, across.length * channels), across, channels);
+  }
+  return resample(resample(pixels, across, channels), down, size * channels);
+}
+
+/**
+ * For resizing the stretch `from` to `from + side` of an axis of `length` pixels to `size`.
+ * @param {number} length
+ * @param {number} from
+ * @param {number} side
+ * @param {number} size
+ * @returns {Axis}
+ */
+function axis(length, from, side, size) {
+  const [low, high] = [Math.fround(from), Math.fround(from + side)]; // Pillow's box is float32
+  const scale = Math.fround(high - low) / size;
+  const spread = Math.max(scale, 1);
+  const kernels = Array.from({ length: size }, (_, index) => {
+    const centre = low + (index + 0.5) * scale;
+    const start = Math.max(Math.trunc(centre - 2 * spread + 0.5), 0);
+    const end = Math.min(Math.trunc(centre + 2 * spread + 0.5), length);
+    const shape = Array.from({ length: end - start }, (_, at) =>
+      bicubic((start + at - centre + 0.5) * (1 / spread)),
+    );
+    const total = shape.reduce((sum, x) => sum + x, 0);
+    const whole = shape.map((x) => (x / total) * 2 ** FRACTION_BITS + (x < 0 ? -0.5 : 0.5));
+    return { start, weights: Int32Array.from(whole) };
+  });
+  const [first, last] = [kernels[0].start, kernels[size - 1]];
+  return { first, length: last.start + last.weights.length - first, kernels };
+}
+
+/**
+ * Keys's kernel, with a = -1/2.
+ * @param {number} offset
+ */
+function bicubic(offset) {
+  const x = Math.abs(offset);
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+/**
+ * The pixels that two axes read, as RGB or as luma (ITU-R BT.601).
+ * @param {Source} source
+ * @param {Axis} across
+ * @param {Axis} down
+ * @param {number} channels
+ */
+function region({ width, rows }, across, down, channels) {
+  const result = new Uint8ClampedArray(down.length * across.length * channels);
+  const strip = Math.ceil(STRIP_PIXELS / width);
+  for (let y = 0, to = 0; y < down.length; y += strip) {
+    const rgba = rows(down.first + y, Math.min(strip, down.length - y));
+    for (let row = 4 * across.first; row < rgba.length; row += 4 * width) {
+      for (let at = row; at < row + 4 * across.length; at += 4) {
+        if (channels === 1) {
+          result[to++] =
+            (19595 * rgba[at] + 38470 * rgba[at + 1] + 7471 * rgba[at + 2] + 32768) >> 16;
+        } else {
+          for (let channel = 0; channel < 3; channel++) result[to++] = rgba[at + channel];
+        }
+      }
+    }
+  }
+  return result;
+}
+
+/**
+ * Resizes the middle axis of values of the shape (any, length, inner).
+ * @param {Uint8ClampedArray} values
+ * @param {Axis} along
+ * @param {number} inner
+ */
+function resample(values, { first, length, kernels }, inner) {
+  const result = new Uint8ClampedArray((values.length / length) * kernels.length);
+  for (let base = 0, to = 0; base < values.length; base += length * inner) {
+    for (const { start, weights } of kernels) {
+      const from = base + (start - first) * inner;
+      for (let at = from; at < from + inner; at++) {
+        let sum = 1 << (FRACTION_BITS - 1);
+        for (let i = 0; i < weights.length; i++) sum += values[at + i * inner] * weights[i];
+        result[to++] = sum >> FRACTION_BITS;
+      }
+    }
+  }
+  return result;
+}

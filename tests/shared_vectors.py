@@ -1,0 +1,82 @@
+"""Writes web/vectors.json, which the Python client and the JavaScript module must both reproduce.
+
+python tests/shared_vectors.py
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from specpriv_jax.client.preprocess import Preprocessing
+from specpriv_jax.client.randomiser import keep_probability, randomise
+from specpriv_jax.client.wire import UploadFormat
+
+FILE = Path(__file__).parent / "web" / "vectors.json"
+HASH = "00112233aabbccdd"
+
+
+def picture(width, height):
+    """Byte i is the top of a multiplicative hash of i, so that JavaScript can make it too."""
+    places = np.arange(height * width * 3, dtype=np.uint64)
+    hashed = (places * places * 2654435761 % 2**32) >> 24
+    return hashed.astype(np.uint8).reshape(height, width, 3)
+
+
+def resizing():
+    rng, sides = np.random.default_rng(0), [(1, 1), (16, 16), (3, 200), (900, 700)]
+    for width, height in sides + rng.integers(2, 150, (20, 2)).tolist():
+        framing = {
+            "size": 16 if width == 16 else int(rng.integers(1, 64)),
+            "channels": int(rng.choice([1, 3])),
+            "crop": float(rng.choice([1, 0.7191, 0.3])),
+            "crop_center_y": float(rng.choice([0, 0.5, 0.53, 1])),
+        }
+        found = hashlib.sha256(Preprocessing(**framing)(picture(width, height)).tobytes())
+        yield {"width": width, "height": height, "framing": framing, "sha256": found.hexdigest()}
+
+
+def packing():
+    for radices, values in [
+        ([4, 2], [3, 1]),
+        ([1], [0]),
+        ([256], [255]),
+        ([257, 1, 3], [256, 0, 2]),
+        ([1024] * 7 + [37], [1023, 0, 5, 700, 1, 2, 1000, 36]),
+        (None, [0.5, -1.25e-7, 3.0e38, 0.1]),
+    ]:
+        form = UploadFormat(bytes.fromhex(HASH), len(values), radices and tuple(radices))
+        layout = {"policy_hash": HASH, "length": len(values), "radices": radices, "epsilon": None}
+        upload = form.pack(np.array(values)).hex()
+        yield {"layout": layout, "values": values, "bits": form.bits, "upload": upload}
+
+
+class Scripted:
+    """Each draw lies this many parts in 2^64 of the way to its limit."""
+
+    def __init__(self, *places):
+        self.places = list(places)
+
+    def randrange(self, limit):
+        return limit * self.places.pop(0) >> 64
+
+
+def randomising():
+    """Draws just inside and just outside the chance of telling the truth."""
+    for count, epsilon in [(2, 1.0), (2, 1e-3), (37, 4.0), (2**70, 50.0), (3, 20.0)]:
+        keep = keep_probability(count, epsilon)
+        for share in (1 - 2**-40, 1 + 2**-40):
+            places = [int(float(keep) * share * 2**64), 2**64 - 1]
+            sent = randomise(0, count, epsilon, Scripted(*places))
+            fields = {"count": str(count), "places": list(map(str, places)), "sent": str(sent)}
+            yield {"epsilon": epsilon, **fields}
+
+
+def computed():
+    return {part.__name__: list(part()) for part in (resizing, packing, randomising)}
+
+
+if __name__ == "__main__":
+    lists = (f'"{k}": [\n' + ",\n".join(map(json.dumps, x)) + "\n]" for k, x in computed().items())
+    FILE.write_text("{" + ",\n".join(lists) + "}\n")

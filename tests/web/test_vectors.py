@@ -1,0 +1,22 @@
+import json
+
+import PIL
+import pytest
+import shared_vectors
+
+STORED = json.loads(shared_vectors.FILE.read_text())
+
+
+@pytest.mark.skipif(
+    int(PIL.__version__.split(".")[0]) < 13,
+    reason="Before 13, Pillow rounds tall photos otherwise.",
+)
+def test_the_python_client_resizes_as_the_module_must():
+    assert list(shared_vectors.resizing()) == STORED["resizing"]
+
+
+def test_it_packs_and_randomises_as_the_module_must():
+    assert list(shared_vectors.packing()) == STORED["packing"]
+    assert list(shared_vectors.randomising()) == STORED["randomising"]
+    assert STORED["packing"][0]["upload"] == "0100112233aabbccdd07"  # as docs/formats.md has it
+    assert [case["sent"] == "0" for case in STORED["randomising"]] == [True, False] * 5
