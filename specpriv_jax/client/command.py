@@ -1,15 +1,16 @@
 """`specpriv predict` and `explain`, on argparse, so that a device needs no library for them."""
 
 import argparse
+import contextlib
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from specpriv_jax.client import transport
+from specpriv_jax.client import answers, transport
 from specpriv_jax.client.confinement import GraphStoppedError
-from specpriv_jax.client.device import Client, is_url
+from specpriv_jax.client.device import Client, UnfamiliarPhotoError, is_url
 from specpriv_jax.client.finding import find_images
 from specpriv_jax.client.ledger import Ledger
 from specpriv_jax.client.meanings import Explanation
@@ -60,6 +61,7 @@ def _predict_parser() -> argparse.ArgumentParser:
     parser.epilog = f"A bearer token is read from {transport.TOKEN_VARIABLE}, for --url alone."
     parser.add_argument("--url", required=True, help="The server, such as https://host:8000.")
     parser.add_argument("--policy", help="Another task's policy.json, or a server that offers it.")
+    parser.add_argument("--top-k", type=int, metavar="N", help="Give the N best classes.")
     parser.add_argument("--total-bits", type=int, help="The most bits for one photo, in all.")
     parser.add_argument("--total-epsilon", type=float, help="The most epsilon for one photo.")
     parser.add_argument("--timeout", type=float, default=10, help="Seconds to wait (10).")
@@ -87,13 +89,22 @@ def _client(options: argparse.Namespace, ledger: Ledger | None, **network: Any) 
 
 
 def _predict(options: argparse.Namespace) -> None:
+    answers.require_count(options.top_k)
     totals = (options.total_bits, options.total_epsilon)
     is_counting = options.ledger or totals != (None, None)
     ledger = Ledger(options.ledger, *totals) if is_counting else None
     patience = {"timeout": options.timeout, "retries": options.retries}
     client = _client(options, ledger, server=options.url, plain_http=options.plain_http, **patience)
-    for file, upload in _each(client.protect, options.images, _GROUP):
-        answer = client.send(upload, options.url, **patience)
+
+    def protect(file: Path) -> bytes | None:
+        with contextlib.suppress(UnfamiliarPhotoError):
+            return client.protect(file)
+        return None
+
+    for file, upload in _each(protect, options.images, _GROUP):
+        answer = answers.UNKNOWN
+        if upload:
+            answer = client.send(upload, options.url, top_k=options.top_k, **patience)
         if options.json:
             print(json.dumps({"file": str(file), **answer}), flush=True)
         else:
@@ -136,8 +147,8 @@ def _each(
 
 
 def _lines(explained: Explanation) -> Iterator[str]:
-    yield f"{explained['file']} would send {explained['upload']}"
-    if not explained["concepts"]:
+    yield f"{explained['file']} would send {explained['upload'] or 'nothing'}"
+    if explained["values"] and not explained["concepts"]:
         yield f"  Values: {', '.join(f'{value:g}' for value in explained['values'])}"
     yield f"  {explained['meaning']}"
     for concept in explained["concepts"]:
@@ -148,8 +159,12 @@ def _lines(explained: Explanation) -> Iterator[str]:
             yield from (f"{'':24}{picture}" for picture in concept["pictures"])
 
 
-def _columns(answer: dict[str, Any]) -> list[str]:
-    """The label and its score; for several tasks, each task's name before its own."""
+def _columns(answer: Mapping[str, Any]) -> list[str]:
+    """Each label and its score; for several tasks, each task's name before its own."""
+    if answer.get("unknown"):
+        return ["unknown", "unlike the photos that this client was made for; nothing was sent"]
+    if "top" in answer:
+        return [cell for x in answer["top"] for cell in (x["label"], f"{x['score']:.3f}")]
     if "answers" not in answer:
         return [answer["label"], f"{max(answer['scores']):.3f}"]
     return [cell for name, own in answer["answers"].items() for cell in (name, *_columns(own))]

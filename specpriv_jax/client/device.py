@@ -11,17 +11,24 @@ from typing import Any
 
 import numpy as np
 
+from specpriv_jax.client import answers
 from specpriv_jax.client import manifest as manifests
 from specpriv_jax.client.bundle import MANIFEST, Bundle
 from specpriv_jax.client.concepts import Ids, values_of, withheld_places
 from specpriv_jax.client.confinement import POLICY_LIMITS, ConfinedGraph, encoder_limits
 from specpriv_jax.client.ledger import Allowance, Ledger, photo_key
-from specpriv_jax.client.manifest import ENCODER, POLICY, Manifest, TaskEntry
+from specpriv_jax.client.manifest import ENCODER, POLICY, Manifest
 from specpriv_jax.client.meanings import OF_CONCEPTS, Explanation, Meanings
 from specpriv_jax.client.preprocess import Photo
 from specpriv_jax.client.transport import Transport, origin
 from specpriv_jax.client.wire import UploadFormat
 from specpriv_jax.errors import SpecprivError
+
+UNFAMILIAR = "It is unlike the photos that this client was made for, so nothing is sent."
+
+
+class UnfamiliarPhotoError(SpecprivError):
+    """The client was exported with `--unknown`, and gives no upload for this photo."""
 
 
 class Client:
@@ -65,7 +72,7 @@ class Client:
         if server:
             self._transport.check(server)
         opened = Bundle.open(bundle, "client")
-        manifest, name = opened.manifest, str(opened.folder / POLICY)
+        manifest, name = opened.manifest.plain(), str(opened.folder / POLICY)
         read_policy = functools.partial(opened.read, POLICY)
         if policy is not None:
             name = f"The policy from {policy}"
@@ -78,7 +85,8 @@ class Client:
         self.epsilon = self._format.epsilon
         most_epsilon = _require_within_caps(self._format, opened.format, max_bits, max_epsilon)
         self._withheld = withheld_places(withhold, manifest.concepts, manifest.dictionary)
-        self._folder, self._is_installed = opened.folder, manifest == opened.manifest
+        self._folder, self._is_installed = opened.folder, manifest == opened.manifest.plain()
+        self._unknown = opened.manifest.unknown  # a policy has no say in which photos are sent
         self._ledger = ledger or (Ledger() if self.epsilon else None)
         self._allowance = None
         if is_url(policy) and most_epsilon < math.inf:
@@ -96,23 +104,32 @@ class Client:
 
     def encode(self, photo: Photo) -> np.ndarray:
         """The values to upload, before any randomising. An array must be uint8."""
-        values = np.array(self._values(photo))
+        values = np.array(self._values(photo, self._code(photo)[0]))
         values[self._withheld] = 0
         return values
 
     def protect(self, photo: Photo) -> bytes:
-        """The upload. One photo and one policy give the same bytes again, under epsilon too."""
+        """The upload. One photo and one policy give the same bytes again, under epsilon too.
+
+        Raises `UnfamiliarPhotoError` for a photo that has none.
+        """
         return self._upload(photo, spends=True)
 
     def explain(self, photo: Photo) -> Explanation:
         """What `predict` would send, byte for byte, and what that says. It spends no total."""
-        upload = self._upload(photo, spends=False)
+        file = str(photo) if isinstance(photo, str | Path) else None
+        try:
+            upload = self._upload(photo, spends=False)
+        except UnfamiliarPhotoError:
+            return Explanation(
+                file=file, upload=None, values=[], meaning=UNFAMILIAR, concepts=[], unknown=True
+            )
         values, meanings = self._format.unpack(upload).tolist(), self._meanings
         meaning = OF_CONCEPTS if self._concepts else meanings.of_values(values)
         if self.epsilon:
             meaning += f" It is randomised at epsilon {self.epsilon:g}, so it may be untrue."
         return {
-            "file": str(photo) if isinstance(photo, str | Path) else None,
+            "file": file,
             "upload": upload.hex(),
             "values": values,
             "meaning": meaning,
@@ -123,39 +140,65 @@ class Client:
         }
 
     def send(
-        self, upload: bytes, url: str, *, timeout: float = 10, retries: int = 2
+        self,
+        upload: bytes,
+        url: str,
+        *,
+        timeout: float = 10,
+        retries: int = 2,
+        top_k: int | None = None,
     ) -> dict[str, Any]:
         """The server's {"label", "scores"}; for several tasks, {"answers": {task: one of those}}.
 
-        A retry sends the same bytes. The connection stays open for the next upload. A bearer
-        token is read from `SPECPRIV_TOKEN`.
+        `top_k` adds "top", that many of the best classes as {"label", "score"}. A retry sends the
+        same bytes. The connection stays open for the next upload. A bearer token is read from
+        `SPECPRIV_TOKEN`.
         """
+        answers.require_count(top_k)
         self._format.unpack(upload)  # nothing but an upload can leave through here
         reply = self._transport.post(url, self._withholding(upload), timeout, retries)
-        if len(self._tasks) == 1:
-            return _answer(reply, self._tasks[0], url)
-        found = reply["answers"] if isinstance(reply.get("answers"), dict) else {}
-        return {"answers": {x.name: _answer(found.get(x.name), x, url) for x in self._tasks}}
+        return answers.checked(reply, self._tasks, url, top_k)
 
     def predict(
-        self, photo: Photo, url: str, *, timeout: float = 10, retries: int = 2
+        self,
+        photo: Photo,
+        url: str,
+        *,
+        timeout: float = 10,
+        retries: int = 2,
+        top_k: int | None = None,
     ) -> dict[str, Any]:
-        """`protect`, then `send`."""
-        return self.send(self.protect(photo), url, timeout=timeout, retries=retries)
+        """`protect`, then `send`. An unfamiliar photo gets {"label": None, "unknown": True}."""
+        answers.require_count(top_k)
+        try:
+            upload = self.protect(photo)
+        except UnfamiliarPhotoError:
+            return dict(answers.UNKNOWN)
+        return self.send(upload, url, timeout=timeout, retries=retries, top_k=top_k)
 
-    def _values(self, photo: Photo) -> np.ndarray:
+    def _code(self, photo: Photo) -> tuple[np.ndarray, bool]:
+        """What the encoder gives a policy, and whether the photo is familiar."""
         image = self._preprocessing(photo)
         with _naming(photo):
             found = self._encoder(image)
+        if not self._unknown:
+            return found, True
+        return found[:-1], bool(np.all(found[-1:] <= self._unknown.above))
+
+    def _values(self, photo: Photo, code: np.ndarray) -> np.ndarray:
+        with _naming(photo):
             if self._concepts:
-                if len(found) < self._dictionary:
+                if len(code) < self._dictionary:
                     raise SpecprivError(f"{ENCODER} does not give {MANIFEST}'s concepts.")
-                return values_of(self._concepts, found[-self._dictionary :])
-            return self._policy(found) if self._policy else found
+                return values_of(self._concepts, code[-self._dictionary :])
+            return self._policy(code) if self._policy else code
 
     def _upload(self, photo: Photo, spends: bool) -> bytes:
-        form, ledger = self._format, self._ledger
-        pack = functools.partial(form.pack, self._values(photo))
+        form, ledger, (code, is_familiar) = self._format, self._ledger, self._code(photo)
+        if not is_familiar:
+            with _naming(photo):
+                raise UnfamiliarPhotoError(UNFAMILIAR)
+        pack = functools.partial(form.pack, self._values(photo, code))
         with _naming(photo):
             if not ledger:
                 whole = pack()
@@ -202,7 +245,10 @@ class Client:
         )
         if encoder.inputs != [["images", [side, side, self._preprocessing.channels]]]:
             raise SpecprivError(f"{path} does not take {MANIFEST}'s images.")
-        if self._policy and self._policy.inputs != [["codes", x] for _, x in encoder.outputs]:
+        codes = [["codes", shape] for _, shape in encoder.outputs]
+        if self._unknown:
+            codes = [[name, [n - 1 for n in shape if isinstance(n, int)]] for name, shape in codes]
+        if self._policy and self._policy.inputs != codes:
             raise SpecprivError(f"The policy does not take the codes of {path}.")
         return encoder
 
@@ -214,7 +260,8 @@ def is_url(source: str | Path | None) -> bool:
 
 def _offer(bundle: Bundle, content: bytes, name: str) -> tuple[Manifest, bytes]:
     """A policy file's manifest and graph, provided that they are for the bundle's encoder."""
-    (manifest, graph), own = manifests.read_policy(content, name), bundle.manifest
+    offered, graph = manifests.read_policy(content, name)
+    manifest, own = offered.plain(), bundle.manifest.plain()
     same_encoder = manifest.files.get(ENCODER) == own.files.get(ENCODER)
     same_ends = (manifest.preprocessing, manifest.dictionary) == (own.preprocessing, own.dictionary)
     if not same_encoder or not same_ends:
@@ -257,18 +304,3 @@ def _naming(photo: Photo) -> Iterator[None]:
         if isinstance(photo, str | Path):
             error.args = (f"{photo}: {error}",)
         raise
-
-
-def _answer(found: object, task: TaskEntry, url: str) -> dict[str, Any]:
-    """One task's answer, provided that it is one."""
-    fields = found if isinstance(found, dict) else {}
-    label, scores = fields.get("label"), fields.get("scores")
-    if label not in task.classes or not _are_scores(scores, len(task.classes)):
-        raise SpecprivError(f"{url} did not answer with one of this release's classes.")
-    return {"label": label, "scores": scores}
-
-
-def _are_scores(scores: object, count: int) -> bool:
-    if not isinstance(scores, list) or len(scores) != count:
-        return False
-    return all(isinstance(score, int | float) and abs(score) < 1e300 for score in scores)

@@ -15,7 +15,7 @@ from specpriv_jax.client.preprocess import Preprocessing
 from specpriv_jax.client.wire import HASH_BYTES, UploadFormat
 from specpriv_jax.errors import SpecprivError
 
-VERSIONS = (1, 2, 3)
+VERSIONS = (1, 2, 3, 4)
 ENCODER, POLICY = "encoder.onnx", "policy.onnx"  # a client's graphs; the second is optional
 POLICY_FILE = "policy.json"  # a client's manifest and POLICY in one file, which the server offers
 PLAIN_STEPS = ("decoder.onnx", "task_model.onnx", "scores.onnx")  # a server's graphs for one task
@@ -41,7 +41,8 @@ class TaskFields(TypedDict):
 class ManifestFields(TypedDict):
     """The file. Format 1 has `classes`; format 2 has `tasks`, and `classes` too for one task.
 
-    Format 3 has `tasks`, and a client's has `concepts` in place of a POLICY.
+    Format 3 has `tasks`, and a client's has `concepts` in place of a POLICY. Format 4 is a
+    client's of either sort, with `unknown`.
     """
 
     format_version: int
@@ -55,6 +56,7 @@ class ManifestFields(TypedDict):
     preprocessing: NotRequired[dict[str, float]]
     dictionary: NotRequired[int]
     concepts: NotRequired[list[list[int]]]
+    unknown: NotRequired[dict[str, float | str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +73,14 @@ class TaskEntry:
 
 
 @dataclasses.dataclass(frozen=True)
+class Unknown:
+    """A photo is unfamiliar if one more output of the encoder, its very last, is `above` this."""
+
+    above: float
+    plain_encoder: str  # the checksum of the encoder without that output, which policies name
+
+
+@dataclasses.dataclass(frozen=True)
 class Manifest:
     """What either side needs of its manifest.
 
@@ -80,6 +90,7 @@ class Manifest:
       preprocessing: Only a client has it, or any of the rest.
       dictionary: How many of the encoder's outputs, the last ones, are levels of concepts.
       concepts: What each value of the upload is, if it is made of concepts.
+      unknown: How an unfamiliar photo is told, if it is.
     """
 
     side: str
@@ -89,6 +100,14 @@ class Manifest:
     preprocessing: Preprocessing | None
     dictionary: int = 0
     concepts: tuple[SentConcept, ...] | None = None
+    unknown: Unknown | None = None
+
+    def plain(self) -> "Manifest":
+        """The same release, as it is exported without `unknown`."""
+        if not self.unknown:
+            return self
+        files = {**self.files, ENCODER: self.unknown.plain_encoder}
+        return dataclasses.replace(self, files=files, unknown=None)
 
 
 def read(path: Path) -> Manifest:
@@ -154,14 +173,22 @@ def _manifest(fields: Mapping[str, Any]) -> Manifest:
         return Manifest(side, tasks, files, upload, None)
     dictionary, concepts = fields.get("dictionary", 0), None
     _require(dictionary == 0 or _is_whole(dictionary, _MAX_CONCEPTS), "dictionary must be a count")
-    if fields["format_version"] == 3:
+    unknown = _unknown(fields["unknown"]) if fields["format_version"] == 4 else None
+    if fields["format_version"] == 3 or (unknown and "concepts" in fields):
         _require(POLICY not in files, f"a policy of concepts has no {POLICY}")
         concepts = tuple(_concept(dictionary, *entry) for entry in fields["concepts"])
         _require(len({x.id for x in concepts}) == len(concepts), "a concept is listed twice")
         radices = tuple(len(x.levels) + 1 for x in concepts)
         _require(radices == upload.radices, "radices must count each concept's levels, and absence")
     preprocessing = _preprocessing(fields["preprocessing"])
-    return Manifest(side, tasks, files, upload, preprocessing, int(dictionary), concepts)
+    return Manifest(side, tasks, files, upload, preprocessing, int(dictionary), concepts, unknown)
+
+
+def _unknown(fields: Mapping[str, Any]) -> Unknown:
+    given = Unknown(**fields)
+    _require(given.above == 0 or _is_positive(given.above, 1), "above must be a number from 0 to 1")
+    _require(isinstance(given.plain_encoder, str), "plain_encoder must be a checksum")
+    return given
 
 
 def _concept(dictionary: int, concept: int, *levels: int) -> SentConcept:

@@ -1,7 +1,9 @@
 """What an upload says, in words. They come with the installed client, and never with a policy."""
 
 import functools
+import gzip
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict
@@ -11,6 +13,7 @@ from specpriv_jax.client.concepts import SentConcept
 from specpriv_jax.errors import SpecprivError
 
 FILE, PICTURES, VERSION = "meanings.json", "concept-pictures", 1
+PACKED_FILE = f"{FILE}.gz"  # in a compact client, in place of FILE
 _MAX_BYTES, _MAX_CHARACTERS = 20_000_000, 500
 _UNKNOWN = "The provider's graph defines these values. Nothing on this device says what they mean."
 MISSING = "This client folder has no caption for it."
@@ -48,10 +51,11 @@ class Explanation(TypedDict):
     """What one photo would send. The `values` are those that the server would read."""
 
     file: str | None
-    upload: str
+    upload: str | None
     values: list[float]
     meaning: str
     concepts: list[ExplainedConcept]
+    unknown: NotRequired[bool]  # the photo is unfamiliar, and has no upload
 
 
 class Meanings(NamedTuple):
@@ -65,11 +69,15 @@ class Meanings(NamedTuple):
     @classmethod
     def read(cls, bundle: Path) -> "Meanings":
         """A client folder without the file says nothing."""
-        path = bundle / FILE
+        is_packed = (bundle / PACKED_FILE).is_file()
+        path = bundle / (PACKED_FILE if is_packed else FILE)
         if not path.is_file():
             return cls(bundle / PICTURES)
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
+        try:
+            with gzip.open(path) if is_packed else path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise SpecprivError(f"{path} is damaged: {error}.") from error
         if len(content) > _MAX_BYTES:
             raise SpecprivError(f"{path} is over the limit of {_MAX_BYTES // 10**6} MB.")
         return manifest.checked(content, str(path), functools.partial(_parse, bundle / PICTURES))
