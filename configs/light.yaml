@@ -5,9 +5,10 @@ data: {source: <folder>, size: 64, channels: 3}  # the size of the audit's thumb
 encoder:
   source: timm/mobilenetv3_small_100.lamb_in1k
   size: 192
+  features: 192
   spectrum: 64
   band: 8
-  code_bits: 12
+  compact: true
 task_model: {architecture: probe}
 indicator: {epochs: 100, max_steps: 150}
 releases:

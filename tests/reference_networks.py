@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file
 from scipy import special
+from tiny_backbones import MOBILENET_STAGES
 
 
 def dinov2(source, images):
@@ -62,6 +63,39 @@ def resnet(source, images):
         x = x if stage == 1 else layer(x, f"{at}.downsample.0", f"{at}.downsample.1", stride)
         x = (x + y).clip(0)
     return x.mean((2, 3))
+
+
+def mobilenet(source, images):
+    config, w = _read(source)
+
+    def layer(x, name, norm=None, stride=1):
+        kernel = w[f"{name}.weight"]
+        if name.endswith("dw"):
+            kernel = kernel * np.eye(len(kernel))[..., None, None]
+        x = conv(x, kernel, stride, kernel.shape[-1] // 2).transpose(0, 2, 3, 1)
+        if norm is None:
+            return (x + w[f"{name}.bias"]).transpose(0, 3, 1, 2)
+        x = (x - w[f"{norm}.running_mean"]) / np.sqrt(w[f"{norm}.running_var"] + 1e-5)
+        return (x * w[f"{norm}.weight"] + w[f"{norm}.bias"]).transpose(0, 3, 1, 2)
+
+    def activate(x, hard=True):
+        return x * (x + 3).clip(0, 6) / 6 if hard else x.clip(0)
+
+    x = activate(layer(_normalised(images, **config["pretrained_cfg"]), "conv_stem", "bn1", 2))
+    stages = MOBILENET_STAGES["large" in config["architecture"]]
+    for stage, (count, _, stride, excites, hard) in enumerate(stages):
+        for index in range(count):
+            at = f"blocks.{stage}.{index}"
+            y = activate(layer(x, f"{at}.conv_pw", f"{at}.bn1"), hard) if stage else x
+            y = layer(y, f"{at}.conv_dw", f"{at}.bn{2 if stage else 1}", 1 if index else stride)
+            y = activate(y, hard)
+            if excites:
+                summary = layer(y.mean((2, 3), keepdims=True), f"{at}.se.conv_reduce").clip(0)
+                y = y * (layer(summary, f"{at}.se.conv_expand") + 3).clip(0, 6) / 6
+            y = layer(y, f"{at}.conv_pw{'l' if stage else ''}", f"{at}.bn{3 if stage else 2}")
+            x = x + y if x.shape == y.shape else y
+    x = activate(layer(x, f"blocks.{len(stages)}.0.conv", f"blocks.{len(stages)}.0.bn1"))
+    return activate(layer(x.mean((2, 3), keepdims=True), "conv_head"))[:, :, 0, 0]
 
 
 def _read(source):

@@ -5,6 +5,15 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
+# By whether it is the large one: each stage's blocks, kernel, stride, excitation and hard swish.
+MOBILENET_STAGES = {
+    False: [(1, 3, 2, 1, 0), (2, 3, 2, 0, 0), (3, 5, 2, 1, 1), (2, 5, 1, 1, 1), (3, 5, 2, 1, 1)],
+    True: [
+        *[(1, 3, 1, 0, 0), (2, 3, 2, 0, 0), (3, 5, 2, 1, 0)],
+        *[(4, 3, 2, 0, 1), (2, 3, 1, 1, 1), (3, 5, 2, 1, 1)],
+    ],
+}
+
 
 def write_dinov2(folder, seed=0):
     """Patches of 14 pixels, and 32 features. Returns the source."""
@@ -62,6 +71,43 @@ def write_resnet(folder, seed=0, bottleneck=False):
     config = {
         "architecture": "resnet50" if bottleneck else "resnet18",
         "model_args": {"layers": [1, 1, 1, 1]},
+        "pretrained_cfg": {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.25, 0.3]},
+    }
+    return write(folder, config, tensors)
+
+
+def write_mobilenet(folder, seed=0, large=False):
+    """Every block of the real network, but a few channels wide, and 32 features."""
+    rng, tensors = np.random.default_rng(seed), {}
+
+    def add(conv, norm, inputs, outputs, side=1):
+        tensors[f"{conv}.weight"] = 1.5 * _weight(rng, (outputs, inputs, side, side))
+        if norm is None:
+            tensors[f"{conv}.bias"] = rng.normal(0, 0.1, outputs)
+            return
+        for name in ("weight", "running_var"):
+            tensors[f"{norm}.{name}"] = _weight(rng, (outputs,))
+        for name in ("bias", "running_mean"):
+            tensors[f"{norm}.{name}"] = rng.normal(0, 0.1, outputs)
+
+    add("conv_stem", "bn1", 3, 8, 3)
+    width, stages = 8, MOBILENET_STAGES[large]
+    for stage, (count, side, _, excites, _) in enumerate(stages):
+        for index in range(count):
+            at, wide, narrow = f"blocks.{stage}.{index}", 16 if stage else width, 8 + stage
+            if stage:
+                add(f"{at}.conv_pw", f"{at}.bn1", width, wide)
+            add(f"{at}.conv_dw", f"{at}.bn{2 if stage else 1}", 1, wide, side)
+            if excites:
+                add(f"{at}.se.conv_reduce", None, wide, 4)
+                add(f"{at}.se.conv_expand", None, 4, wide)
+            add(f"{at}.conv_pw{'l' if stage else ''}", f"{at}.bn{3 if stage else 2}", wide, narrow)
+            width = narrow
+    add(f"blocks.{len(stages)}.0.conv", f"blocks.{len(stages)}.0.bn1", width, 24)
+    add("conv_head", None, 24, 32)
+    tensors |= {"classifier.weight": _weight(rng, (5, 32)), "classifier.bias": np.zeros(5)}
+    config = {
+        "architecture": f"mobilenetv3_{'large' if large else 'small'}_100",
         "pretrained_cfg": {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.25, 0.3]},
     }
     return write(folder, config, tensors)

@@ -41,7 +41,7 @@ class EncoderConfig:
     whitening: Fraction = 1.0
     unrotated: Annotated[int, Range(0, 768)] = 8
     precision: Precision = "float32"
-    code_bits: Literal[12, 16, 32] = 32
+    compact: bool = False
 
 
 @dataclass(frozen=True)

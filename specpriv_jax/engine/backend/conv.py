@@ -38,8 +38,8 @@ def convolve_channels(x: Array, w: Array, stride: int, pad: int) -> Array:
     """Convolves each channel of `x` by its own kernel in `w` (side, side, 1, channels)."""
     if compute.native():
         grouped = {"dimension_numbers": LAYOUT, "feature_group_count": w.shape[3]}
-        product = functools.partial(lax.conv_general_dilated, **grouped)
-        return compute.mixed(product, x, w, (stride,) * 2, [(pad, pad)] * 2)
+        window = (stride,) * 2, [(pad, pad)] * 2
+        return compute.mixed(lax.conv_general_dilated, x, w, *window, **grouped)
     # XLA's grouped convolution is slow on a CPU, where it fuses these shifted products well.
     padded = jnp.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
     height, width = (length - len(w) + 1 for length in padded.shape[1:3])

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jax import Array
@@ -80,6 +80,13 @@ class RunEncoder(Protocol):
 
     def export(self) -> bytes:
         """An ONNX graph from uint8 `images` to `codes`."""
+
+
+@runtime_checkable
+class ShowsFeatures(Protocol):
+    """An encoder whose exported graph computes its `features` on the way."""
+
+    features_name: str  # of that tensor
 
 
 ENCODERS = Registry[type[RunEncoder]](

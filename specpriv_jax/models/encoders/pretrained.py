@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from specpriv_jax.data.sources import preprocessing_of
 from specpriv_jax.data.splits import subsample
@@ -21,6 +21,7 @@ from specpriv_jax.models.encoders.code import Code
 from specpriv_jax.models.onnx_io import joining
 from specpriv_jax.models.onnx_io.conversion import to_onnx
 from specpriv_jax.models.pretrained.backbones import Backbone, open_backbone
+from specpriv_jax.models.pretrained.base import FEATURES
 from specpriv_jax.models.pretrained.features import features_of
 from specpriv_jax.nets import probing
 from specpriv_jax.nets.layers import as_float
@@ -49,13 +50,29 @@ class LowBand:
 
     def features(self, params: Params, rgb: Array) -> Array:
         """(n, size, size, 3) to (n, width)."""
-        planes = as_float(rgb).transpose(0, 3, 1, 2)
-        spectra = jnp.fft.rfft2((planes + planes[..., ::-1]) / 2, norm="ortho")
+        spectra = jnp.fft.rfft2(_mirrored(rgb), norm="ortho")
         return fourier.as_vector(fourier.low_band(spectra, self.band))
+
+    def by_products(self, rgb: Array) -> Array:
+        """The same from only the band's rows of the Fourier matrix, which make a smaller graph."""
+        matrix = np.fft.fft(np.eye(rgb.shape[1]), norm="ortho").astype(np.complex64)
+        across, down = matrix[: self.band], matrix[np.r_[: self.band, 1 - self.band : 0]]
+        real, imag = (_mirrored(rgb) @ part.T for part in (across.real, across.imag))
+        product = functools.partial(jnp.einsum, "ky,ncyx->nckx")
+        parts = (
+            product(down.real, real) - product(down.imag, imag),
+            product(down.real, imag) + product(down.imag, real),
+        )
+        return fourier.as_vector(lax.complex(*parts))
 
     def graph(self, params: Params, bits: int) -> NoReturn:
         """It is exported together with the code."""
         raise NotImplementedError
+
+
+def _mirrored(rgb: Array) -> Array:
+    planes = as_float(rgb).transpose(0, 3, 1, 2)
+    return (planes + planes[..., ::-1]) / 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +94,7 @@ class PretrainedEncoder:
     """An `RunEncoder` with no decoder. A run stores its code, and only names its weights."""
 
     decodes = False
+    features_name = joining.OTHER + FEATURES
     advice = "Let it keep more, or raise encoder.size or encoder.features."
 
     def __init__(self, brief: EncoderBrief) -> None:
@@ -125,6 +143,8 @@ class PretrainedEncoder:
         nothing = np.zeros((1, self._backbone.width), np.float32)
 
         def rest(images: Array) -> Array:
+            if self._settings.compact:
+                return fitted(nothing, self._low_band.by_products(images))
             return fitted(nothing, self._low_band.features({}, images))
 
         from_features = fitted.feature_axes @ fitted.mixing[: fitted.feature_axes.shape[1]]

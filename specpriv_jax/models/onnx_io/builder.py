@@ -56,17 +56,21 @@ def is_fixed(size: Size) -> bool:
 
 
 class Builder:
-    """`batch` is JAX's symbol for the first axis of the input called `name`."""
+    """`batch` is JAX's symbol for the first axis of the input called `name`.
 
-    def __init__(self, name: str, batch: Size = None) -> None:
-        self.input, self._batch = Tensor(name), batch
+    The names that it makes up start with `prefix`, so that they can join another graph's.
+    """
+
+    def __init__(self, name: str, batch: Size = None, prefix: str = "") -> None:
+        self.input, self._batch, self._prefix = Tensor(name), batch, prefix
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
         self._numbers = itertools.count()
 
     def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> Tensor:
         """Adds a node, and gives its one output."""
-        names, output = [self._name(value) for value in inputs], f"t{next(self._numbers)}"
+        names = [self._name(value) for value in inputs]
+        output = f"{self._prefix}t{next(self._numbers)}"
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return Tensor(output)
 
@@ -97,8 +101,10 @@ class Builder:
         ]
         return self("Expand", x, self("Concat", *sizes, axis=0))
 
-    def finish(self, given: End, result: Value, name: str, returned: End) -> onnx.ModelProto:
-        """The graph whose output `name` is `result`. Whatever is not needed is left out."""
+    def parts(
+        self, result: Value, name: str
+    ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
+        """The nodes and the constants that compute `result` as `name`, and no others."""
         self._nodes.append(helper.make_node("Identity", [self._name(result)], [name]))
         needed, nodes = {name}, []
         for node in reversed(self._nodes):
@@ -108,8 +114,13 @@ class Builder:
         constants = [
             numpy_helper.from_array(v, k) for k, v in self._constants.items() if k in needed
         ]
+        return nodes[::-1], constants
+
+    def finish(self, given: End, result: Value, name: str, returned: End) -> onnx.ModelProto:
+        """The graph whose output `name` is `result`."""
+        nodes, constants = self.parts(result, name)
         ends = [_described(self.input.name, given)], [_described(name, returned)]
-        graph = helper.make_graph(nodes[::-1], name, *ends, constants)
+        graph = helper.make_graph(nodes, name, *ends, constants)
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="specpriv-jax"
@@ -119,7 +130,7 @@ class Builder:
         """The name by which a node refers to a value. A constant is stored here."""
         if isinstance(value, Tensor):
             return value.name
-        name = f"c{next(self._numbers)}"
+        name = f"{self._prefix}c{next(self._numbers)}"
         self._constants[name] = np.asarray(value)
         return name
 

@@ -98,10 +98,13 @@ class MobileNet:
             return b("Conv", x, kernel, layer["bias"], strides=[stride] * 2, pads=pads, group=group)
 
         ops = _Operations[Value](
-            conv,
-            lambda x, layer, stride: conv(x, layer, stride, len(layer["bias"])),
-            *(functools.partial(b, name) for name in ("GlobalAveragePool", "Add", "Mul", "Relu")),
-            functools.partial(b, "HardSigmoid", alpha=1 / 6, beta=0.5),
+            conv=conv,
+            depthwise=lambda x, layer, stride: conv(x, layer, stride, _width(layer)),
+            mean=functools.partial(b, "GlobalAveragePool"),
+            add=functools.partial(b, "Add"),
+            multiply=functools.partial(b, "Mul"),
+            relu=functools.partial(b, "Relu"),
+            hard_sigmoid=functools.partial(b, "HardSigmoid", alpha=1 / 6, beta=0.5),
         )
         x = self._network(params, b.transpose(self.scaling.nodes(b), (0, 3, 1, 2)), ops)
         return finish_graph(b, b("Flatten", x), self.size, self.width)
@@ -128,7 +131,7 @@ def _block(block: Params, x: Map, ops: _Operations[Map], stride: int, is_hard: b
         summary = ops.relu(ops.conv(ops.mean(y), block["squeeze"], 1))
         y = ops.multiply(y, ops.hard_sigmoid(ops.conv(summary, block["excite"], 1)))
     y = ops.conv(y, block["narrow"], 1)
-    inputs = block.get("widen", block["narrow"])["kernel"].shape[2]
+    inputs = block["widen" if "widen" in block else "narrow"]["kernel"].shape[2]
     return ops.add(x, y) if stride == 1 and inputs == _width(block["narrow"]) else y
 
 

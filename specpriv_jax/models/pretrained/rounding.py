@@ -1,13 +1,15 @@
 """Stores a graph's weights in few bits. onnxruntime unpacks them to float32 when it loads it."""
 
 import numpy as np
-from onnx import TensorProto
+import onnx
+from onnx import TensorProto, numpy_helper
 
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.models.onnx_io.builder import Builder, Value, ints
 
 BITS = (8, 9, 10, 12, 16, 32)
 DEFAULT_BITS = 12
+_FEW_WEIGHTS = 4096  # a smaller matrix takes less room than the nodes that would unpack it
 
 
 def stored(b: Builder, weights: np.ndarray, output_axis: int, bits: int) -> Value:
@@ -38,3 +40,24 @@ def stored(b: Builder, weights: np.ndarray, output_axis: int, bits: int) -> Valu
     if spare:
         values = b("Slice", b("Reshape", values, ints([-1])), ints([0]), ints([steps.size]))
     return b("Mul", b("Reshape", values, ints(steps.shape)), unit)
+
+
+def rounded(content: bytes, kept: str, bits: int = DEFAULT_BITS) -> bytes:
+    """The graph with its large matrices `stored`, except those whose names start with `kept`."""
+    model = onnx.load_model_from_string(content)
+    graph, unpacking, constants = model.graph, [], []
+    factors = {name for node in graph.node if node.op_type == "MatMul" for name in node.input}
+    for tensor in graph.initializer:
+        is_matrix = tensor.name in factors and len(tensor.dims) == 2
+        is_large = np.prod(tensor.dims) >= _FEW_WEIGHTS and tensor.data_type == TensorProto.FLOAT
+        if is_matrix and is_large and not tensor.name.startswith(kept):
+            b = Builder("", prefix=f"{tensor.name}/")
+            nodes, own = b.parts(stored(b, numpy_helper.to_array(tensor), 1, bits), tensor.name)
+            unpacking += nodes
+            constants += own
+        else:
+            constants.append(tensor)
+    whole = onnx.GraphProto(node=[*unpacking, *graph.node], initializer=constants)
+    del graph.node[:], graph.initializer[:]
+    graph.MergeFrom(whole)
+    return model.SerializeToString()

@@ -5,7 +5,7 @@ import pytest
 import reference_networks
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny_backbones import write_dinov2, write_resnet
+from tiny_backbones import write_dinov2, write_mobilenet, write_resnet
 
 from specpriv_jax.client.sessions import run_session, session_of
 from specpriv_jax.errors import SpecprivError
@@ -17,6 +17,8 @@ from specpriv_jax.models.pretrained.base import IMAGES, finish_graph
 
 NETWORKS = {
     "dinov2": (write_dinov2, 70, reference_networks.dinov2),
+    "small": (write_mobilenet, 67, reference_networks.mobilenet),
+    "large": (lambda f: write_mobilenet(f, large=True), 40, reference_networks.mobilenet),
     "basic": (write_resnet, 37, reference_networks.resnet),
     "bottleneck": (lambda f: write_resnet(f, bottleneck=True), 32, reference_networks.resnet),
 }
@@ -72,6 +74,14 @@ def test_a_resnet_has_gradients_and_exports_inside_a_function(tmp_path):
     graph, _ = to_onnx(scores, images, ("images", "scores"))
     found = run_session(session_of(graph, "scores"), images)
     np.testing.assert_allclose(found, ahead[:, :8], atol=1e-3)
+
+
+def test_a_mobilenet_gives_the_same_in_an_accelerators_form_and_inside_an_export(tmp_path):
+    source, images = write_mobilenet(tmp_path), pictures(33)
+    backbone = open_backbone(source, 33)
+    graph, _ = to_onnx(lambda x: backbone(backbone.params, x), images, ("images", "features"))
+    found = run_session(session_of(graph, "features"), images)
+    np.testing.assert_allclose(found, reference_networks.mobilenet(source, images), atol=1e-4)
 
 
 def unpacked(weights, bits):
