@@ -13,7 +13,7 @@ from tiny_backbones import write_dinov2
 
 import specpriv_jax
 from specpriv_jax.client import Client
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
 from specpriv_jax.models.pretrained.backbones import open_backbone
 from specpriv_jax.models.pretrained.features import embed
 from specpriv_jax.settings.parse import merge

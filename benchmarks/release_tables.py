@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from stored_reports import Rows, load, names
 
-from specpriv_jax.auditing.report.findings import leaking, mean_excess, measured, worst
+from specpriv_jax.pipeline.reports.findings import leaking, mean_excess, measured, worst
 
 TASKS, WITHHELD = ("Smiling", "Young"), ("Attractive", "Mouth_Slightly_Open", "High_Cheekbones")
 # Chen et al., ICML 2025: the NAG of Male, of TASKS and of WITHHELD, and mNAG.
@@ -54,6 +54,24 @@ def breeds() -> Rows:
     yield "Upload", "Bytes", "Balanced accuracy"
     for name, method in uploads(load("pets-probe.breed")).items():
         yield labelled(name, method), method["upload_bytes"], method["balanced_accuracy"]
+
+
+def light() -> Rows:
+    yield "Task", "Upload", "Bytes", "Balanced accuracy", "Breed AUC"
+    for task in ("species", "breed"):
+        for name, method in uploads(load(f"light.{task}")).items():
+            yield (
+                task if name == "raw" else "",
+                labelled(name, method),
+                *(method["upload_bytes"], method["balanced_accuracy"]),
+                method["leakage"].get("breed", {}).get("auc", ""),
+            )
+
+
+def unfamiliar() -> Rows:
+    yield "Pictures", "Count", "Called unfamiliar"
+    for name, found in load("unfamiliar").items():
+        yield name.capitalize(), found["photos"], f"{found['unfamiliar']:.1%}"
 
 
 def faces(*runs: str) -> Rows:
@@ -176,5 +194,5 @@ TABLES = {
     "faces": lambda: faces("faces.Male", "faces.Smiling", "faces.Eyeglasses"),
     "celeba": lambda: faces("celeba.Male"),
     **{table.__name__: table for table in (pets, breeds, joint, hiding, still_given_away)},
-    **{table.__name__: table for table in (longhair, sprites, mnist, caps)},
+    **{table.__name__: table for table in (light, unfamiliar, longhair, sprites, mnist, caps)},
 }

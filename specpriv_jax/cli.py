@@ -22,6 +22,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+# For the commands that an export can run without typer.
+_with_own_options = app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Tasks = Annotated[
     list[str] | None,
@@ -190,44 +195,35 @@ def export(
     out: Annotated[Path, typer.Option(help="The folder for client/ and server/.")],
     task: Tasks = None,
     release: Release = None,
+    web: Annotated[bool, typer.Option("--web", help="Also write web/, a page.")] = False,
+    web_runtime: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="A copy of onnxruntime-web, in place of a download."),
+    ] = None,
+    unknown: Annotated[
+        bool, typer.Option("--unknown", help="Send nothing for a photo unlike the training photos.")
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Allow somebody's picture, low accuracy, or replacing.")
     ] = False,
 ) -> None:
     """Write a release as a client and a server that need neither the run nor its data."""
     _configure()
-    specpriv_jax.export(run, out, task=task, release=release, force=force)
-    say(f"Wrote {out / 'client'} and {out / 'server'}. Next: specpriv serve {out / 'server'}")
+    asked: dict[str, Any] = {"web": web, "web_runtime": web_runtime, "unknown": unknown}
+    specpriv_jax.export(run, out, task=task, release=release, force=force, **asked)
+    page = ["--web", str(out / "web")] if web else []
+    say(f"Wrote {out}. Next: {shlex.join(['specpriv', 'serve', str(out / 'server'), *page])}")
 
 
-@app.command()
-def serve(
-    bundle: Annotated[Path, typer.Argument(help="An exported server folder.")],
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    certificate: Annotated[Path | None, typer.Option(help="A PEM chain, for HTTPS.")] = None,
-    key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
-    plain_http: Annotated[
-        bool, typer.Option("--plain-http", help="Allow listening off loopback without TLS.")
-    ] = False,
-    no_token: Annotated[
-        bool, typer.Option("--no-token", help="Allow listening off loopback without a token.")
-    ] = False,
-) -> None:
-    """Answer uploads over HTTP. If SPECPRIV_TOKEN is set, requests must bear it."""
-    try:
-        from specpriv_jax.deploy import server
-    except ModuleNotFoundError as error:
-        raise SpecprivError(
-            f"Serving needs {error.name}: pip install 'specpriv-jax[serve]'"
-        ) from error
-    server.serve(bundle, host, port, certificate, key, no_token=no_token, plain_http=plain_http)
+@_with_own_options
+def serve(context: typer.Context) -> None:
+    """Answer uploads over HTTP, for one export or several, and serve a page."""
+    from specpriv_jax.deploy.server import command
+
+    raise typer.Exit(command.main(context.args))
 
 
-@app.command(
-    add_help_option=False,
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)
+@_with_own_options
 def predict(context: typer.Context) -> None:
     """Encode images here, upload only the result, and print the server's answers."""
     from specpriv_jax.client import command
@@ -235,10 +231,7 @@ def predict(context: typer.Context) -> None:
     raise typer.Exit(command.main(context.args))
 
 
-@app.command(
-    add_help_option=False,
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)
+@_with_own_options
 def explain(context: typer.Context) -> None:
     """Say what `predict` would upload for each image, with no network."""
     from specpriv_jax.client import command

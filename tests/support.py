@@ -8,6 +8,7 @@ import threading
 import jax
 import numpy as np
 from PIL import Image
+from tiny_backbones import write_mobilenet
 
 from specpriv_jax.auditing.attacks import ATTACKERS
 from specpriv_jax.auditing.attacks.mlp import MlpAttacker
@@ -125,3 +126,16 @@ def tiny_photos(weights):
         "audit": {"encoder": None, "resamples": 20, "min_positives": 3},
         "runtime": {"steps_per_dispatch": 20},
     }
+
+
+def tiny_light(folder):
+    """The preset `light` for `write_photos`, on a tiny MobileNet that is written to `folder`."""
+    settings = tiny_photos(write_mobilenet(folder))
+    return settings | {"preset": "light", "encoder": settings["encoder"] | {"size": 32}}
+
+
+def write_stranger(path):
+    """A picture unlike any of `write_photos`."""
+    squares = np.random.default_rng(0).integers(0, 2, (5, 6, 3), np.uint8) * np.uint8(255)
+    Image.fromarray(squares.repeat(8, 0).repeat(8, 1)).save(path)
+    return path

@@ -12,6 +12,6 @@ def test_a_script_finds_what_it_imports_from_the_package(name, monkeypatch):
     try:
         importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if error.name not in ("torch", "transformers"):
+        if error.name not in ("timm", "torch", "transformers"):
             raise
         pytest.skip(f"{error.name} is not installed; it comes with the extra `benchmark`")

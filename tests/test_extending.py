@@ -11,7 +11,7 @@ from support import serving
 import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.client import Client
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
 
 EXAMPLE = Path(__file__).parents[1] / "examples/random_projection.py"
 

@@ -1,4 +1,4 @@
-"""Fetches the official MNIST and dSprites files into the cache, and checks their checksums."""
+"""Fetches official files, such as MNIST's, into the cache, and checks their checksums."""
 
 import gzip
 import os
@@ -51,20 +51,25 @@ def download_dir(name: str) -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The folder with the data set's files. SPECPRIV_MIRROR replaces the official address."""
-    address = (os.environ.get("SPECPRIV_MIRROR") or OFFICIAL[name].address).rstrip("/")
+    """The folder with the files of that data set."""
+    return fetch_files(name, OFFICIAL[name], "pass a local copy as --data")
+
+
+def fetch_files(name: str, official: Official, advice: str) -> Path:
+    """SPECPRIV_MIRROR replaces the official address. `advice` is for a failed download."""
+    address = (os.environ.get("SPECPRIV_MIRROR") or official.address).rstrip("/")
     folder = download_dir(name)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            for file, checksum in OFFICIAL[name].checksums.items():
+            for file, checksum in official.checksums.items():
                 target = folder / file.removesuffix(".gz")
                 if not (target.exists() or (folder / file).exists()):
-                    _retrieve(f"{address}/{file}", checksum, target)
+                    _retrieve(f"{address}/{file}", checksum, target, advice)
     return folder
 
 
-def _retrieve(url: str, checksum: str, target: Path) -> None:
+def _retrieve(url: str, checksum: str, target: Path, advice: str) -> None:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
@@ -73,7 +78,7 @@ def _retrieve(url: str, checksum: str, target: Path) -> None:
     except (EOFError, OSError, ValueError, zlib.error) as error:
         raise SpecprivError(
             f"Could not download {url}: {error} Try again, put the file in {target.parent}, or "
-            "pass a local copy as --data."
+            f"{advice}."
         ) from error
 
 

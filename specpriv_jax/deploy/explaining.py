@@ -1,13 +1,24 @@
 """The files of a client folder that `explain` reads."""
 
+import gzip
 import io
 import itertools
 import json
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from specpriv_jax.client.meanings import FILE, MISSING, PICTURES, VERSION, Depiction, MeaningFields
+from specpriv_jax.client.meanings import (
+    FILE,
+    MISSING,
+    PACKED_FILE,
+    PICTURES,
+    VERSION,
+    Depiction,
+    MeaningFields,
+)
 from specpriv_jax.common.console import say
 from specpriv_jax.deploy.depicting import Depictions
 from specpriv_jax.errors import SpecprivError
@@ -19,8 +30,28 @@ _MOST_ANSWERS, _NEAREST = 256, 4
 _LEAST_LEVEL = LADDER.index(20) + 1  # a gallery's nearest picture may still not show the concept
 
 
-def explaining_files(group: TaskGroup, release: Release, has_dictionary: bool) -> dict[str, bytes]:
-    """By their paths. They cover every concept, since a fetched policy may name any."""
+class Explained(NamedTuple):
+    """What uploads mean: the fields of meanings.json, and the pictures that those name."""
+
+    fields: MeaningFields
+    pictures: dict[str, np.ndarray]
+
+    def files(self, packed: bool = False) -> dict[str, bytes]:
+        """By their paths."""
+        files = {f"{PICTURES}/{name}": jpeg(picture) for name, picture in self.pictures.items()}
+        text = json.dumps(self.fields).encode()
+        return files | ({PACKED_FILE: gzip.compress(text, mtime=0)} if packed else {FILE: text})
+
+    def only(self, concepts: Collection[int]) -> "Explained":
+        """For a client that takes no other policy. The other concepts keep their places."""
+        blank, every = Depiction(captions=[""], pictures=[]), self.fields.get("concepts", [])
+        kept = [x if at in concepts else blank for at, x in enumerate(every)]
+        pictures = {name: self.pictures[name] for x in kept for name in x["pictures"]}
+        return Explained(self.fields | {"concepts": kept}, pictures)
+
+
+def explained(group: TaskGroup, release: Release, has_dictionary: bool) -> Explained:
+    """It covers every concept, since a fetched policy may name any."""
     fields, pictures = MeaningFields(format_version=VERSION), dict[str, np.ndarray]()
     if not release.description.concepts:
         fields["values"], fields["answers"] = _values(release)
@@ -32,8 +63,7 @@ def explaining_files(group: TaskGroup, release: Release, has_dictionary: bool) -
             say(f"The concepts get no captions or pictures. {error}")
             names = [depictions.names.get(x, MISSING) for x in range(group.dictionary.size)]
             fields["concepts"] = [Depiction(captions=[name], pictures=[]) for name in names]
-    files = {f"{PICTURES}/{name}": jpeg(picture) for name, picture in pictures.items()}
-    return files | {FILE: json.dumps(fields).encode()}
+    return Explained(fields, pictures)
 
 
 def jpeg(picture: np.ndarray) -> bytes:

@@ -1,18 +1,17 @@
 """`specpriv_jax.export`: one release as a client folder and a server folder."""
 
 import hashlib
-import json
 from pathlib import Path
 
-from specpriv_jax import errors
-from specpriv_jax.client import meanings
 from specpriv_jax.client.bundle import MANIFEST, Bundle
 from specpriv_jax.client.manifest import POLICY, POLICY_FILE
+from specpriv_jax.client.meanings import FILE, PACKED_FILE, PICTURES
 from specpriv_jax.client.randomiser import keep_probability
 from specpriv_jax.client.vetting import vet
-from specpriv_jax.deploy import graphs, licences
-from specpriv_jax.deploy.explaining import explaining_files
+from specpriv_jax.common.console import say
+from specpriv_jax.deploy import explaining, graphs, licences, pages, programs
 from specpriv_jax.deploy.replacing import replace_folders
+from specpriv_jax.deploy.statement import STATEMENT, Statement, is_statement
 from specpriv_jax.errors import SpecprivError
 from specpriv_jax.pipeline.deriving import CARRIED, GIVEN
 from specpriv_jax.pipeline.group import TaskGroup
@@ -23,19 +22,6 @@ from specpriv_jax.pipeline.run import Run, group_of
 from specpriv_jax.releases.fitted import Release
 
 MAX_ACCURACY_LOSS = 0.15
-_SIDES = ("client", "server")
-_LAUNCHER = '''"""python predict.py IMAGE_OR_FOLDER... --url URL
-
-It needs Python 3.11 or later, and: pip install numpy pillow onnxruntime
-"""
-
-import sys
-from pathlib import Path
-
-from specpriv_jax.client import command
-
-sys.exit(command.main([str(Path(__file__).parent), *sys.argv[1:]]))
-'''
 
 
 def export(
@@ -44,20 +30,29 @@ def export(
     *,
     task: TaskNames = None,
     release: str | None = None,
+    web: bool = False,
+    web_runtime: str | Path | None = None,
+    unknown: bool = False,
     force: bool = False,
 ) -> None:
-    """Writes `out/client` and `out/server`, which need neither the run nor its data.
+    """Writes `out/client` and `out/server`, which need neither the run nor its data, and a privacy
+    statement from the run's audit.
 
     A failure leaves an earlier export there as it was.
 
     Args:
       run: A run's folder, or a loaded run, which is how custom networks are passed.
-      out: The folder for both.
+      out: The folder for all of it.
       task: Needed where the run has several. A list names tasks that share an upload.
       release: Defaults to the loaded run's, or else the run's own choice.
+      web: Also writes `out/web`, a page that does in a browser what the client does.
+      web_runtime: A folder with the page's onnxruntime-web. Without it, that is downloaded once.
+      unknown: The client sends nothing for a photo that is unlike the training photos.
       force: Allows somebody's picture in the server, a release that is far below `raw` or can never
         answer some class, or replacing another export.
     """
+    if web_runtime and not web:
+        raise SpecprivError("--web-runtime needs --web.")
     opened, folder = group_of(run, task), Path(out).expanduser()
     chosen = open_release(opened, release or (run.release if isinstance(run, Run) else None))
     if not chosen.format.length:
@@ -67,19 +62,37 @@ def export(
             f"Release {chosen.name} was given other weights, and a client reads its concepts from "
             "the run's dictionary. Save the run, and train it with --refit."
         )
-    objections = _objections(opened, chosen) + _occupants(folder, chosen)
+    objections = _objections(opened, chosen) + _occupants(folder, chosen, web)
     if objections and not force:
         raise SpecprivError(f"{' '.join(objections)} Pass --force to export it anyway.")
-    client = graphs.client_side(opened, chosen)
-    for name, graph in client.files.items():
-        vet(graph, f"The client's {name}")
-    client.files.update(explaining_files(opened, chosen, "dictionary" in client.manifest))
-    server = graphs.server_side(opened, chosen)
+    page = pages.Page(opened, web_runtime) if web else None  # what it refuses, it refuses at once
+    client, server = graphs.client_side(opened, chosen), graphs.server_side(opened, chosen)
     if policy := graphs.policy_file(client):
         server.files[POLICY_FILE] = policy
         server.manifest["files"][POLICY_FILE] = hashlib.sha256(policy).hexdigest()
-    contents = {"client": _files(client) | _client_code(), "server": _files(server)}
-    replace_folders(folder, licences.added(contents, opened), is_ours=_is_exported)
+    if unknown:
+        client = graphs.with_gate(opened, chosen, client)
+    for name, graph in client.files.items():
+        vet(graph, f"The client's {name}")
+    meanings = explaining.explained(opened, chosen, "dictionary" in client.manifest)
+    statement = Statement(opened, chosen, meanings.fields, unknown=unknown, web=web)
+    has_endpoint = any("endpoint" in task for task in server.manifest["tasks"])
+    contents = {
+        "client": client.contents()
+        | meanings.files(opened.config.encoder.compact)
+        | programs.client(),
+        "server": server.contents() | programs.server(has_endpoint),
+    }
+    contents["client"][STATEMENT] = statement.page()
+    if page:
+        contents["web"] = page.files(client, meanings) | {STATEMENT: statement.page("text.css")}
+    licensed = {side: files | licences.files(opened, side) for side, files in contents.items()}
+    replace_folders(folder, {**licensed, STATEMENT: statement.page()}, is_ours=_is_exported)
+    if not statement.is_measured:
+        say(
+            f"This release has no current audit, so {STATEMENT} says that nothing was measured. "
+            "Run `specpriv evaluate`, and export again."
+        )
 
 
 def _objections(group: TaskGroup, release: Release) -> list[str]:
@@ -112,34 +125,40 @@ def _objections(group: TaskGroup, release: Release) -> list[str]:
     return found
 
 
-def _occupants(folder: Path, release: Release) -> list[str]:
+def _occupants(folder: Path, release: Release, web: bool) -> list[str]:
     """Another export may be replaced with `force`. Anything else never is."""
+    if taken := _users_files(folder):
+        raise SpecprivError(f"{taken[0]} is not an export's. Move it, or choose another --out.")
     found = []
-    for side in _SIDES:
-        if not any((folder / side).glob("*")):
+    for name, side in [("client", "client"), ("server", "server"), *[("web", "client")] * web]:
+        if not any((folder / name).glob("*")):
             continue
-        if not (folder / side / MANIFEST).exists():
-            raise SpecprivError(f"{folder / side} holds other files. Choose another --out.")
+        if not _has_manifest(folder / name):
+            raise SpecprivError(f"{folder / name} holds other files. Choose another --out.")
         try:
-            if Bundle.open(folder / side, side).format != release.format:
+            if Bundle.open(folder / name, side).format != release.format:
                 found = [f"{folder} holds another export, whose clients would stop working."]
         except SpecprivError as error:
             found = [f"{folder} holds an export that cannot be read ({error})."]
     return found
 
 
-def _files(side: graphs.Side) -> dict[str, bytes]:
-    return side.files | {MANIFEST: (json.dumps(side.manifest, indent=1) + "\n").encode()}
+def _users_files(folder: Path) -> list[Path]:
+    """Those that have a name which an export writes."""
+    statements = [folder / STATEMENT, folder / "client" / STATEMENT]
+    found = [path for path in statements if path.exists() and not is_statement(path)]
+    if not (folder / "server" / programs.PACKAGE).exists():
+        found += filter(Path.exists, (folder / "server" / name for name in programs.SERVER_FILES))
+    return found
+
+
+def _has_manifest(folder: Path) -> bool:
+    """Websites have a manifest.json of their own, so a page is known by its notice too."""
+    names = [MANIFEST, licences.NOTICE] if folder.name == "web" else [MANIFEST]
+    return all((folder / name).exists() for name in names)
 
 
 def _is_exported(name: str) -> bool:
     """Whether an earlier export wrote the file or folder of this name, rather than its user."""
     graph = name.lstrip("0123456789.") in (*graphs.PLAIN_STEPS, POLICY)
-    return graph or name in (POLICY_FILE, meanings.FILE, meanings.PICTURES, "specpriv_jax")
-
-
-def _client_code() -> dict[str, bytes]:
-    package = Path(errors.__file__).parent
-    files = [package / "errors.py", *package.glob("client/*.py")]
-    code = {file.relative_to(package.parent).as_posix(): file.read_bytes() for file in files}
-    return code | {"specpriv_jax/__init__.py": b"", "predict.py": _LAUNCHER.encode()}
+    return graph or name in (POLICY_FILE, FILE, PACKED_FILE, PICTURES, programs.PACKAGE)

@@ -11,9 +11,13 @@ import numpy as np
 
 from specpriv_jax.client import bundle
 from specpriv_jax.client.manifest import ENCODER, PLAIN_STEPS, POLICY, ManifestFields, TaskFields
+from specpriv_jax.deploy import strangeness
 from specpriv_jax.deploy.levels import with_levels
 from specpriv_jax.errors import SpecprivError
+from specpriv_jax.models.encoders.base import ShowsFeatures
+from specpriv_jax.models.onnx_io import joining
 from specpriv_jax.models.onnx_io.conversion import to_onnx
+from specpriv_jax.models.pretrained import rounding
 from specpriv_jax.models.providers.base import Served
 from specpriv_jax.nets import probing
 from specpriv_jax.pipeline.group import Member, TaskGroup
@@ -31,6 +35,10 @@ class Side(NamedTuple):
     manifest: ManifestFields
     files: dict[str, bytes]
 
+    def contents(self) -> dict[str, bytes]:
+        """The files, with the manifest's."""
+        return self.files | {bundle.MANIFEST: (json.dumps(self.manifest, indent=1) + "\n").encode()}
+
 
 def client_side(group: TaskGroup, release: Release) -> Side:
     """An encoder that all releases share is kept apart from the policy."""
@@ -40,8 +48,23 @@ def client_side(group: TaskGroup, release: Release) -> Side:
         encoder = group.encoder.export()
         if group.has_dictionary:
             encoder = with_levels(encoder, group.dictionary)
-        files = {ENCODER: encoder, **_policy_graph(group, release)}
+        files = {ENCODER: _rounded(group, encoder), **_policy_graph(group, release)}
     return Side(_client_manifest(group, release, files), files)
+
+
+def with_gate(group: TaskGroup, release: Release, client: Side) -> Side:
+    """The client that also tells an unfamiliar photo. Its format is one that a client which would
+    send such a photo refuses to open."""
+    if isinstance(release.policy, OwnEncoder) or not isinstance(group.encoder, ShowsFeatures):
+        raise SpecprivError(
+            "--unknown needs a pretrained encoder, such as those of the presets light and photos."
+        )
+    gate = strangeness.of_run(group)
+    encoder = gate.added_to(client.files[ENCODER], group.encoder.features_name)
+    files, manifest = client.files | {ENCODER: _rounded(group, encoder)}, client.manifest.copy()
+    manifest["format_version"], manifest["files"] = 4, _checksums(files)
+    manifest["unknown"] = {"above": gate.above, "plain_encoder": client.manifest["files"][ENCODER]}
+    return Side(manifest, files)
 
 
 def server_side(group: TaskGroup, release: Release) -> Side:
@@ -77,6 +100,17 @@ def policy_bytes(group: TaskGroup, release: Release) -> int | None:
     except SpecprivError:
         return None
     return len(policy_file(Side(_client_manifest(group, release, files), files)) or b"")
+
+
+def _rounded(group: TaskGroup, encoder: bytes) -> bytes:
+    """The pretrained network's own weights are as small as they will get already."""
+    return (
+        rounding.rounded(encoder, kept=joining.OTHER) if group.config.encoder.compact else encoder
+    )
+
+
+def _checksums(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
 def _image_probes(group: TaskGroup) -> np.ndarray:
@@ -158,7 +192,7 @@ def _manifest(
         task=group.name,
         release=release.name,
         upload=bundle.describe(release.format),
-        files={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+        files=_checksums(files),
         tasks=tasks,
     )
     if len(tasks) == 1 and manifest["format_version"] == 2:

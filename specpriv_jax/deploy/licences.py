@@ -1,14 +1,17 @@
 """The licence text and the notice that each folder of an export carries."""
 
+import importlib.resources
 import re
 import textwrap
 from pathlib import Path
 
+from specpriv_jax.client.sessions import runtime
 from specpriv_jax.models.pretrained import hub
 from specpriv_jax.pipeline.group import Member, TaskGroup
 
 # No user's own LICENSE or NOTICE in the folder is replaced.
 LICENCE, NOTICE = "LICENSE.specpriv.txt", "NOTICE.specpriv.txt"
+_RUNTIME_NOTICES = "specpriv/runtime/ThirdPartyNotices.txt"
 _APACHE = "Its model card gives the Apache License 2.0."
 _IMAGENET = (
     "It was trained on ImageNet. timm advises assuming that ImageNet's terms apply to the weights, "
@@ -17,29 +20,55 @@ _IMAGENET = (
 # By fingerprint, so that a copy in a folder is recognised.
 KNOWN = {
     "4e005362eefe67e89bcb6134c92d6b22837c9d11d25885fbf2269fb3be379fb8": "facebook/dinov2-small",
+    "8149bd2be1a9ec954f54a62ea4b723e56054925c83ef87274f20409d43251965": (
+        "timm/mobilenetv3_small_100.lamb_in1k"
+    ),
+    "032a4a3043373acc70f3b017595964246cf22b774df4715666ac2b6a8684a33b": (
+        "timm/mobilenetv3_large_100.ra_in1k"
+    ),
     "7b29434d1438423052ac1e4f452d6f6e3323e59a2b46d10e5c3d05413850e4b5": "timm/resnet18.a1_in1k",
     "9c4568b60191ed48b2977edecd061b6c6c108ec49dce69d0b197507d1d6f3b10": "timm/resnet50.a1_in1k",
 }
 
 
-def added(contents: dict[str, dict[str, bytes]], group: TaskGroup) -> dict[str, dict[str, bytes]]:
-    """The files of the `client` and of the `server`, each with the two more."""
-    notices = {
-        "client": [
-            f"predict.py and specpriv_jax/ are part of specpriv-jax, under the Apache License 2.0. "
-            f"Its text is in {LICENCE}."
-        ],
-        "server": [f"specpriv-jax made this folder. The Apache License 2.0 is in {LICENCE}."],
-    }
-    if source := group.config.encoder.source:
-        weights = _weights(source, group.encoder.stage.custom["weights"])
-        notices["client"].append(f"The encoder {weights}")
-    notices["server"] += [_task_model(member) for member in group.members]
-    licence = Path(__file__).with_name("Apache-2.0.txt").read_bytes()
-    return {
-        side: files | {LICENCE: licence, NOTICE: _text(notices[side])}
-        for side, files in contents.items()
-    }
+def files(group: TaskGroup, side: str) -> dict[str, bytes]:
+    """For the folder `client`, `server` or `web`."""
+    said = notices(group, side) + (task_models(group) if side == "server" else [])
+    where = f"The licence{'s are' if side == 'web' else ' is'} in {LICENCE}."
+    licence = "\n\n".join(texts(side == "web").values())
+    found = {LICENCE: licence.encode(), NOTICE: _text([*said, where])}
+    if side == "web":
+        found[_RUNTIME_NOTICES] = _of_runtime("ThirdPartyNotices.txt").encode()
+    return found
+
+
+def notices(group: TaskGroup, side: str) -> list[str]:
+    """Whose code and whose encoder a folder holds, and on what terms."""
+    said = ["The program is part of specpriv-jax, under the Apache License 2.0."]
+    if side == "web":
+        said.append(
+            "The page runs Microsoft's onnxruntime-web, under the MIT License. The notices of that "
+            f"library's own parts are in {_RUNTIME_NOTICES}."
+        )
+    if side != "server" and (source := group.config.encoder.source):
+        said.append(f"The encoder {_weights(source, group.encoder.stage.custom['weights'])}")
+    return said
+
+
+def task_models(group: TaskGroup) -> list[str]:
+    """The same for a server's models."""
+    return [_task_model(member) for member in group.members]
+
+
+def texts(web: bool) -> dict[str, str]:
+    """The licences by their titles. The first is our code's, and that of all `KNOWN` weights."""
+    apache = {"Apache License 2.0": Path(__file__).with_name("Apache-2.0.txt").read_text("utf-8")}
+    return apache | ({"MIT License, of onnxruntime-web": _of_runtime("LICENSE")} if web else {})
+
+
+def _of_runtime(name: str) -> str:
+    """The npm package has no such file. onnxruntime's wheel is built from the same repository."""
+    return importlib.resources.files(runtime()).joinpath(name).read_text("utf-8")
 
 
 def _task_model(member: Member) -> str:

@@ -9,9 +9,12 @@ from specpriv_jax.common.files import write_bytes, writing
 
 
 def replace_folders(
-    parent: Path, contents: Mapping[str, Mapping[str, bytes]], is_ours: Callable[[str], bool]
+    parent: Path,
+    contents: Mapping[str, Mapping[str, bytes] | bytes],
+    is_ours: Callable[[str], bool],
 ) -> None:
-    """Gives each named folder of `parent` these files, by their paths within it.
+    """Gives each named folder of `parent` these files, by their paths within it. Bytes
+    in their place are a file of `parent` itself.
 
     All is written beside the folders first, and then swapped in by renaming. What else an old
     folder held, such as a certificate, is kept unless `is_ours` says that it is left over.
@@ -21,10 +24,11 @@ def replace_folders(
         with tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as name:
             scratch, renames = Path(name), list[tuple[Path, Path]]()
             for folder, files in contents.items():
-                for path, content in files.items():
+                for path, content in ({"": files} if isinstance(files, bytes) else files).items():
                     write_bytes(scratch / folder / path, content)
-                if (parent / folder).exists():
+                if (parent / folder).is_dir():
                     _keep_others(parent / folder, scratch / folder, is_ours)
+                if (parent / folder).exists():
                     renames.append((parent / folder, scratch / f"{folder}.old"))
                 renames.append((scratch / folder, parent / folder))
             _rename_all(renames)

@@ -21,7 +21,7 @@ from specpriv_jax.data.records import numbered
 from specpriv_jax.deploy import depicting
 from specpriv_jax.deploy.captions import NO_CAPTION, captions, traits
 from specpriv_jax.deploy.depicting import Depictions
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
 from specpriv_jax.pipeline.run import group_of
 from specpriv_jax.settings.parse import merge
 

@@ -10,7 +10,7 @@ import pytest
 import specpriv_jax
 from specpriv_jax.client import Client
 from specpriv_jax.data import sprites
-from specpriv_jax.deploy.pipeline import Pipeline
+from specpriv_jax.deploy.server.pipeline import Pipeline
 
 PHOTOS = np.stack(list(sprites.read(28, 6).images()))[..., None]
 

@@ -10,7 +10,7 @@ from support import serving
 
 import specpriv_jax
 from specpriv_jax.client import Client, Ledger
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
 
 TASKS = ["warm", "bright"]
 

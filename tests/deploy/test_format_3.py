@@ -9,7 +9,7 @@ from support import serving
 
 import specpriv_jax
 from specpriv_jax.client import Client
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
 
 TASKS = ["warm", "bright"]
 

@@ -6,7 +6,8 @@ from support import command
 
 from specpriv_jax.deploy import licences
 
-DINOV2, RESNET, _ = licences.KNOWN
+FINGERPRINTS = {name: fingerprint for fingerprint, name in licences.KNOWN.items()}
+DINOV2, RESNET = FINGERPRINTS["facebook/dinov2-small"], FINGERPRINTS["timm/resnet18.a1_in1k"]
 
 
 def test_both_folders_carry_the_licence_and_keep_the_users_own(trained, tmp_path):

@@ -5,7 +5,7 @@ import ssl
 import pytest
 import trustme
 
-from specpriv_jax.deploy.listener import Listener
+from specpriv_jax.deploy.server.listener import Listener
 
 
 async def echo(reader, writer):

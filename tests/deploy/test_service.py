@@ -22,9 +22,10 @@ import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.client import Client
 from specpriv_jax.data import sprites
-from specpriv_jax.deploy.batching import Batcher
-from specpriv_jax.deploy.pipeline import Pipeline
-from specpriv_jax.deploy.server import create_app, require_guards
+from specpriv_jax.deploy.server.app import create_app
+from specpriv_jax.deploy.server.batching import Batcher
+from specpriv_jax.deploy.server.listening import require_guards
+from specpriv_jax.deploy.server.pipeline import Pipeline
 
 PHOTOS = np.stack(list(sprites.read(35, 300).images()))
 

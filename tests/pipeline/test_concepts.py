@@ -13,8 +13,8 @@ from tiny_backbones import write_dinov2
 import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.client import Client
-from specpriv_jax.deploy.pipeline import Pipeline
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
+from specpriv_jax.deploy.server.pipeline import Pipeline
 from specpriv_jax.pipeline.deriving import departures
 from specpriv_jax.pipeline.run import group_of
 from specpriv_jax.settings.parse import merge

@@ -15,7 +15,7 @@ from tiny_backbones import write_dinov2
 import specpriv_jax
 from specpriv_jax import SpecprivError
 from specpriv_jax.client import Client, Ledger
-from specpriv_jax.deploy.server import create_app
+from specpriv_jax.deploy.server.app import create_app
 from specpriv_jax.settings.parse import merge
 
 BOTH = ["warm", "bright"]

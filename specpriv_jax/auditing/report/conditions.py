@@ -13,6 +13,7 @@ from specpriv_jax.settings.task_model import TRANSPORT_KEYS
 
 _NO_EFFECT = ("seed", "preset", "task", "default_release", "runtime", "concept_names")
 _PLACES = ("data.source", "encoder.source", "task_model.source", *TRANSPORT_KEYS)
+_OF_EXPORTS = ("encoder.compact",)
 _HASH_DIGITS = 12
 
 
@@ -55,7 +56,9 @@ def _models(member: Member) -> Settings:
 
 
 def _flat(sections: Settings) -> Settings:
-    return {key: value for key, value in flatten(sections).items() if key not in _PLACES}
+    return {
+        key: value for key, value in flatten(sections).items() if key not in _PLACES + _OF_EXPORTS
+    }
 
 
 def _content(path: Path) -> str:

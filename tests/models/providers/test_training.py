@@ -15,7 +15,7 @@ from support import TINY, command, phase_hashes
 import specpriv_jax
 from specpriv_jax.client import Client
 from specpriv_jax.data import sprites
-from specpriv_jax.deploy.pipeline import Pipeline
+from specpriv_jax.deploy.server.pipeline import Pipeline
 from specpriv_jax.pipeline.layout import RunFolder
 from specpriv_jax.settings.parse import merge
 

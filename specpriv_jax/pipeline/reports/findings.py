@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, cast
 
-from specpriv_jax.auditing.report.schema import Interval, Leak, MethodReport
 from specpriv_jax.engine.records import Results
+from specpriv_jax.pipeline.reports.schema import Interval, Leak, MethodReport
 
 NOTABLE = 0.02  # of AUC or R^2 beyond the floor
 

@@ -1,0 +1,1 @@
+"""`specpriv serve`. It needs no JAX, keeps no upload and logs no request."""
