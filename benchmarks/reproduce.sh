@@ -76,6 +76,21 @@ concepts() {
   done
 }
 
+# The preset for small clients, and its exports. DATA/faces holds CelebA's pictures, unpacked.
+light() {
+  specpriv train light "${species[@]}" "${resnet[@]}" --out "$runs/light"
+  specpriv train light --task breed --out "$runs/light"
+  for task in species breed; do
+    specpriv evaluate "$runs/light" --task "$task" --no-figures
+    for release in projected concepts; do
+      specpriv export "$runs/light" --task "$task" --release "$release" --web --unknown --force \
+        --out "$runs/exports/$task-$release"
+    done
+  done
+  python "$here/unfamiliar.py" "$runs/light" species "$runs/exports/species-projected" "$data/faces" \
+    --label breed >"$runs/unfamiliar.json"
+}
+
 # The autoencoder and the offline audit on ordinary photos, where both fail.
 blind() {
   specpriv train folder "${species[@]}" --out "$runs/pets-folder" --set releases.indicator=null
@@ -145,7 +160,7 @@ objectives() {
 }
 
 if (($# == 0)); then
-  set -- demo laptop faces joint pets breeds concepts blind hide longhair paper tables readings ablation objectives
+  set -- demo laptop faces joint pets breeds concepts light blind hide longhair paper tables readings ablation objectives
 fi
 # PART:ITEM, such as faces:Male, runs one item of a part.
 for part in "$@"; do

@@ -17,6 +17,21 @@ SERVING = {
     "errors": ("Errors", 0),
 }
 
+PAGE = {
+    "same_bytes": ("Photos with the Python client's bytes", ".1%"),
+    "other_requests": ("Other requests after loading", "d"),
+    "large_ms": ("A 12-megapixel JPEG, after decoding (ms)", ".0f"),
+    "large_decoding_ms": ("Decoding that (ms)", ".0f"),
+    "first_visit_mb": ("Transferred on a first visit (MB)", ".2f"),
+    "next_visit_mb": ("On the next (MB)", ".2f"),
+    "ready_seconds": ("Until it is ready, over loopback (s)", ".1f"),
+    "empty_tab_mb": ("Memory of an empty tab (MB)", ".0f"),
+    "memory_mb": ("At the page's peak (MB)", ".0f"),
+    "private_mb": ("The same, without the browser's own code (MB)", ".0f"),
+    "settled_mb": ("After the last photo (MB)", ".0f"),
+    "large_memory_mb": ("At the peak of five 12-megapixel photos (MB)", ".0f"),
+}
+
 
 def steps() -> Rows:
     """For each step, the run with the median ratio."""
@@ -58,4 +73,21 @@ def serving() -> Rows:
     yield "The server's memory (MB)", *(f"{max(x['memory_mb']):.0f}" for x in bundles.values())
 
 
-TABLES = {table.__name__: table for table in (steps, encoders, serving)}
+def mobilenets() -> Rows:
+    yield "Network", "Largest difference of a feature", "Exported graph (MB)", "Its rounding error"
+    for source, found in load("timm").items():
+        graph = f"{found['graph_mb']:.1f}", f"{found['graph_error']:.1%}"
+        yield source, f"{found['largest_difference']:.0e}", *graph
+
+
+def page() -> Rows:
+    exports = {name.removeprefix("page-"): load(name) for name in names("page-*")}
+    yield "", *(f"`{name}`" for name in exports)
+    yield "Photos", *(found["photos"] for found in exports.values())
+    times = (found["photo_ms_50_95"] for found in exports.values())
+    yield "After decoding: median, 95th percentile (ms)", *(f"{a:.0f}, {b:.0f}" for a, b in times)
+    for key, (title, style) in PAGE.items():
+        yield title, *(format(found[key], style) for found in exports.values())
+
+
+TABLES = {table.__name__: table for table in (steps, encoders, mobilenets, serving, page)}
