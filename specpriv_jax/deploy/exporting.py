@@ -77,17 +77,17 @@ def export(
     meanings = explaining.explained(opened, chosen, "dictionary" in client.manifest)
     statement = Statement(opened, chosen, meanings.fields, unknown=unknown, web=web)
     has_endpoint = any("endpoint" in task for task in server.manifest["tasks"])
+    explained = meanings.files(packed=opened.config.encoder.compact)
     contents = {
-        "client": client.contents()
-        | meanings.files(opened.config.encoder.compact)
-        | programs.client(),
+        "client": client.contents() | explained | programs.client() | {STATEMENT: statement.page()},
         "server": server.contents() | programs.server(has_endpoint),
     }
-    contents["client"][STATEMENT] = statement.page()
     if page:
         contents["web"] = page.files(client, meanings) | {STATEMENT: statement.page("text.css")}
     licensed = {side: files | licences.files(opened, side) for side, files in contents.items()}
     replace_folders(folder, {**licensed, STATEMENT: statement.page()}, is_ours=_is_exported)
+    if not web and _has_manifest(folder / "web"):
+        say(f"{folder / 'web'} is still an earlier export's page. Pass --web to replace it.")
     if not statement.is_measured:
         say(
             f"This release has no current audit, so {STATEMENT} says that nothing was measured. "

@@ -35,7 +35,7 @@ def export(trained, tmp_path, *flags):
     return command("export", trained, "--out", tmp_path / "out", "--force", "--web", *flags)
 
 
-def test_it_is_fetched_once_and_the_users_files_stay(trained, mirror, tmp_path):
+def test_it_is_fetched_once_and_the_users_files_stay(trained, mirror, tmp_path, capsys):
     assert export(trained, tmp_path) == 0
     mirror.unlink()
     (tmp_path / "out/web/logo.svg").write_text("mine")
@@ -44,6 +44,8 @@ def test_it_is_fetched_once_and_the_users_files_stay(trained, mirror, tmp_path):
     assert gzip.decompress(packed) == b"ort-wasm-simd-threaded.wasm"
     licences = (tmp_path / "out/web/LICENSE.specpriv.txt").read_text()
     assert "Apache License" in licences and "Microsoft Corporation" in licences
+    assert command("export", trained, "--out", tmp_path / "out", "--force") == 0
+    assert "still an earlier export's page" in capsys.readouterr().err
 
 
 def test_another_version_is_refused_from_a_mirror_and_from_a_folder(

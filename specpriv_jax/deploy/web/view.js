@@ -20,6 +20,7 @@ export function showStatus(text) {
 
 /** @type {import("./specpriv/downloads.js").Progress} */
 export function showProgress(loaded, total) {
+  if (part("progress").hidden) return; // one file has failed, and another is still arriving
   const text = `Downloading the encoder, ${(total / 1e6).toFixed(1)} MB. It is kept for your next visit.`;
   if (part("status").textContent !== text) showStatus(text);
   Object.assign(part("progress"), { max: total, value: loaded });
