@@ -79,9 +79,10 @@ def write_resnet(folder, seed=0, bottleneck=False):
 def write_mobilenet(folder, seed=0, large=False):
     """Every block of the real network, but a few channels wide, and 32 features."""
     rng, tensors = np.random.default_rng(seed), {}
+    gain = 1.3 if large else 1.5  # so that pictures' differences neither fade nor explode
 
     def add(conv, norm, inputs, outputs, side=1):
-        tensors[f"{conv}.weight"] = 1.5 * _weight(rng, (outputs, inputs, side, side))
+        tensors[f"{conv}.weight"] = gain * _weight(rng, (outputs, inputs, side, side))
         if norm is None:
             tensors[f"{conv}.bias"] = rng.normal(0, 0.1, outputs)
             return
