@@ -75,6 +75,17 @@ def test_names_stay_text_and_blind_spots_are_listed(audited, tmp_path):
     assert all(name in said["What was not measured"] for name in ("<i>rare", "<u>subtle"))
 
 
+def test_a_blind_audit_gives_no_comfort(audited, tmp_path):
+    path = shutil.copytree(audited, tmp_path / "run") / "tasks/x_position/report.json"
+    report = json.loads(path.read_text())
+    leakage = report["methods"]["tuned"]["leakage"]
+    for leak in leakage.values():
+        leak |= {key: -1 for key in leak if key.endswith("_bound")}
+    for blind, expected in [([], "gave away nothing"), ([*leakage], "could not have found")]:
+        path.write_text(json.dumps(report | {"not_learned_from_raw": blind}))
+        assert expected in statement(tmp_path / "run", tmp_path / "out", "tuned")[LEAKS]
+
+
 @pytest.mark.parametrize("name", ["statement.html", "client/statement.html", "server/serve.py"])
 def test_a_users_file_with_one_of_our_names_is_never_replaced(trained, tmp_path, capsys, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)

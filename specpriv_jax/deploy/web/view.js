@@ -61,7 +61,7 @@ export function showPhoto(file, { width, height, preview }) {
   preview.close();
   part("photo-size").replaceChildren(
     element("b", bytes(file.size)),
-    `, ${width} × ${height} pixels`,
+    `, ${width}\u00a0×\u00a0${height} pixels`,
   );
 }
 
