@@ -78,14 +78,15 @@ def export(
     statement = Statement(opened, chosen, meanings.fields, unknown=unknown, web=web)
     has_endpoint = any("endpoint" in task for task in server.manifest["tasks"])
     explained = meanings.files(packed=opened.config.encoder.compact)
+    document = statement.page()
     contents = {
-        "client": client.contents() | explained | programs.client() | {STATEMENT: statement.page()},
+        "client": client.contents() | explained | programs.client() | {STATEMENT: document},
         "server": server.contents() | programs.server(has_endpoint),
     }
     if page:
         contents["web"] = page.files(client, meanings) | {STATEMENT: statement.page("text.css")}
     licensed = {side: files | licences.files(opened, side) for side, files in contents.items()}
-    replace_folders(folder, {**licensed, STATEMENT: statement.page()}, is_ours=_is_exported)
+    replace_folders(folder, {**licensed, STATEMENT: document}, is_ours=_is_exported)
     if not web and _has_manifest(folder / "web"):
         say(f"{folder / 'web'} is still an earlier export's page. Pass --web to replace it.")
     if not statement.is_measured:

@@ -131,7 +131,7 @@ def create_app(
         return await _answer(service, values)
 
     if web:
-        app.mount("/", browsers.Page(web, services.by_hash))
+        app.mount("/", browsers.PageFiles(web, services.by_hash))
     if allowed:
         app.add_middleware(
             CORSMiddleware,

@@ -27,7 +27,7 @@ _HEADERS = {
 _ORIGIN = re.compile(r"(https?)://([a-z0-9.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?")
 
 
-class Page(StaticFiles):
+class PageFiles(StaticFiles):
     """An exported `web/` folder, whose uploads must bear one of the `policies`' hashes."""
 
     def __init__(self, folder: Path, policies: Collection[bytes]) -> None:

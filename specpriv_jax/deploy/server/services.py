@@ -19,12 +19,12 @@ class Service:
     def __init__(self, bundle: Bundle, plain_http: bool) -> None:
         self.format, self.tasks = bundle.format, bundle.manifest.tasks
         self.policy = bundle.read(POLICY_FILE) if POLICY_FILE in bundle.manifest.files else None
+        self._cuts = np.cumsum([len(task.classes) for task in self.tasks])[:-1]
         self._batcher = Batcher(Pipeline(bundle.folder, plain_http))
 
     async def scores(self, values: np.ndarray) -> list[np.ndarray]:
         """Each task's probabilities, for one upload's values."""
-        ends = np.cumsum([len(task.classes) for task in self.tasks])
-        return np.split(await self._batcher(values), ends[:-1])
+        return np.split(await self._batcher(values), self._cuts)
 
 
 class Services:

@@ -57,7 +57,8 @@ class LowBand:
         """The same from only the band's rows of the Fourier matrix, which make a smaller graph."""
         matrix = np.fft.fft(np.eye(rgb.shape[1]), norm="ortho").astype(np.complex64)
         across, down = matrix[: self.band], matrix[np.r_[: self.band, 1 - self.band : 0]]
-        real, imag = (_mirrored(rgb) @ part.T for part in (across.real, across.imag))
+        planes = _mirrored(rgb)
+        real, imag = planes @ across.real.T, planes @ across.imag.T
         product = functools.partial(jnp.einsum, "ky,ncyx->nckx")
         parts = (
             product(down.real, real) - product(down.imag, imag),

@@ -42,7 +42,7 @@ def stored(b: Builder, weights: np.ndarray, output_axis: int, bits: int) -> Valu
     return b("Mul", b("Reshape", values, ints(steps.shape)), unit)
 
 
-def rounded(content: bytes, kept: str, bits: int = DEFAULT_BITS) -> bytes:
+def rounded(content: bytes, kept: str) -> bytes:
     """The graph with its large matrices `stored`, except those whose names start with `kept`."""
     model = onnx.load_model_from_string(content)
     graph, unpacking, constants = model.graph, [], []
@@ -52,7 +52,8 @@ def rounded(content: bytes, kept: str, bits: int = DEFAULT_BITS) -> bytes:
         is_large = np.prod(tensor.dims) >= _FEW_WEIGHTS and tensor.data_type == TensorProto.FLOAT
         if is_matrix and is_large and not tensor.name.startswith(kept):
             b = Builder("", prefix=f"{tensor.name}/")
-            nodes, own = b.parts(stored(b, numpy_helper.to_array(tensor), 1, bits), tensor.name)
+            unpacked = stored(b, numpy_helper.to_array(tensor), 1, DEFAULT_BITS)
+            nodes, own = b.parts(unpacked, tensor.name)
             unpacking += nodes
             constants += own
         else:
