@@ -394,6 +394,7 @@ def test_the_policy_keeps_the_page_to_its_own_origin(home, site, page):
     assert [page.evaluate(program, url) for url in (elsewhere, site.url)] == ["blocked", "fetched"]
     assert len(site.requests) == 1
     page.click("text=Privacy statement")
+    page.wait_for_url("**/statement.html")  # until it has loaded, with its stylesheet
     assert page.evaluate("getComputedStyle(document.body).margin") == "0px"
     assert "MIT License" in page.inner_text("main")
 
